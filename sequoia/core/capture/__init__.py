@@ -1,0 +1,7 @@
+"""Turning a function over static buffers into a fast callable that is checked against it."""
+
+from sequoia.core.capture.captured import Capturer, capture
+from sequoia.core.capture.rules import CaptureError
+from sequoia.core.capture.tape import charge, is_recording
+
+__all__ = ["CaptureError", "Capturer", "capture", "charge", "is_recording"]

@@ -1,0 +1,98 @@
+"""The ways to replay a tape: call by call, compiled, or as a CUDA graph."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from sequoia.core.capture.rules import CaptureError
+from sequoia.core.capture.tape import Tape
+
+Replay = Callable[[], None]
+
+
+def interpreted(tape: Tape) -> Replay:
+    """Replay each aten call as it was recorded."""
+    return _bound(fx.GraphModule({}, tape.graph).forward, tape)
+
+
+def compiled(tape: Tape, device: torch.device) -> Replay:
+    """Compile the whole tape, backward pass and optimiser included, with torch's Inductor."""
+    from torch import _inductor
+
+    module = fx.GraphModule({}, copy.deepcopy(tape.graph))
+    # On the CPU, calling each small kernel from Python would cost as much as running it.
+    options: dict[str, Any] = {"cpp_wrapper": True} if device.type == "cpu" else {}
+    try:
+        examples = [*tape.inputs, *(draw() for draw in tape.draws)]
+        with torch.no_grad():
+            return _bound(_inductor.compile(module, examples, options), tape)
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise CaptureError(f"compiling it failed ({type(error).__name__}: {reason})") from error
+    finally:
+        tape.saved.restore()
+
+
+def graphed(replay: Replay, tape: Tape, device: torch.device) -> Replay:
+    """Capture `replay` in a CUDA graph."""
+    for tensor in tape.inputs:
+        if tensor.device != device:
+            raise CaptureError(
+                f"it uses a tensor of shape {tuple(tensor.shape)} on {tensor.device}, "
+                f"which a graph on {device} would not read again"
+            )
+    try:
+        with torch.cuda.device(device):
+            # Libraries set up their workspaces on first use, which a capture cannot contain.
+            side_stream = torch.cuda.Stream()
+            side_stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side_stream):
+                replay()
+            torch.cuda.current_stream().wait_stream(side_stream)
+            tape.saved.restore()
+
+            graph = torch.cuda.CUDAGraph()
+            for generator in tape.saved.generators:
+                graph.register_generator_state(generator)
+            with torch.cuda.graph(graph, stream=side_stream):
+                replay()
+    except RuntimeError as error:
+        raise CaptureError(f"CUDA refused to capture it ({error})") from error
+    finally:
+        tape.saved.restore()
+    return _GraphReplay(graph, replay)
+
+
+def repeated(replay: Callable[[], Any], times: int) -> Callable[[], Any]:
+    """Call `replay` several times, and return its last result."""
+
+    def replay_all() -> Any:
+        for _ in range(times - 1):
+            replay()
+        return replay()
+
+    return replay_all
+
+
+class _GraphReplay:
+    def __init__(self, graph: torch.cuda.CUDAGraph, captured: Replay) -> None:
+        self._graph = graph
+        # The graph holds bare addresses, so the kernels and tensors behind them must stay alive.
+        self._captured = captured
+
+    def __call__(self) -> None:
+        self._graph.replay()
+
+
+def _bound(run: Callable[..., Sequence[Tensor]], tape: Tape) -> Replay:
+    inputs, draws, outputs = tape.inputs, tape.draws, tape.outputs
+
+    def replay() -> None:
+        results = run(*inputs, *[draw() for draw in draws])
+        for output, result in zip(outputs, results, strict=True):
+            output.copy_(result)
+
+    return replay

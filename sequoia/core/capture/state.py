@@ -1,0 +1,75 @@
+"""The memory and generators that a function changes: undoing the changes, and comparing them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sequoia.core.capture.rules import CaptureError
+
+
+def storage_key(tensor: Tensor) -> int:
+    """Identify the memory behind a tensor, which its views share."""
+    return tensor.untyped_storage()._cdata
+
+
+class SavedState:
+    """Copies of buffers and generators, each taken before its first change."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[int, tuple[Tensor, Tensor]] = {}
+        self._generators: dict[int, tuple[torch.Generator, Tensor]] = {}
+
+    @property
+    def generators(self) -> list[torch.Generator]:
+        return [generator for generator, _ in self._generators.values()]
+
+    def save_buffer(self, tensor: Tensor) -> None:
+        if storage_key(tensor) not in self._buffers:
+            whole = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+            whole.set_(tensor.untyped_storage())
+            self._buffers[storage_key(tensor)] = (whole, whole.clone())
+
+    def save_generator(self, generator: torch.Generator) -> None:
+        # One generator can reach the dispatcher as many Python objects.
+        key = generator._cdata
+        if key not in self._generators:
+            self._generators[key] = (generator, generator.get_state())
+
+    def restore(self) -> None:
+        """Undo every change, in place."""
+        for buffer, saved in self._buffers.values():
+            buffer.copy_(saved)
+        for generator, state in self._generators.values():
+            generator.set_state(state)
+
+    def outcome(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Copy what a call has left behind: its buffers as they are now, then its outputs."""
+        buffers = [buffer for buffer, _ in self._buffers.values()]
+        return [tensor.detach().clone() for tensor in [*buffers, *outputs]]
+
+    def check_same(self, expected: Sequence[Tensor], actual: Sequence[Tensor]) -> None:
+        """Raise a `CaptureError` unless two outcomes agree up to rounding."""
+        starts = [saved for _, saved in self._buffers.values()]
+        for index, (wanted, got) in enumerate(zip(expected, actual, strict=True)):
+            start = starts[index] if index < len(starts) else torch.zeros_like(wanted)
+            if not _agree(wanted, got, start):
+                what = "a buffer" if index < len(starts) else "an output"
+                gap = (wanted.double() - got.double()).abs().max().item()
+                raise CaptureError(
+                    f"its replay differs from the function itself, by {gap:.3g} in {what} "
+                    f"of {wanted.numel()} {wanted.dtype} values"
+                )
+
+
+def _agree(wanted: Tensor, got: Tensor, start: Tensor) -> bool:
+    if not wanted.is_floating_point() or wanted.numel() == 0:
+        return torch.equal(wanted, got)
+    # Fused kernels round differently. The allowance follows the size of the change, since one
+    # that followed the values would pass an optimiser step that was left out.
+    change = torch.minimum(_largest(wanted - start), _largest(wanted)).item()
+    return torch.allclose(got, wanted, rtol=1e-5, atol=1e-6 + 5e-3 * change, equal_nan=True)
+
+
+def _largest(values: Tensor) -> Tensor:
+    return values.nan_to_num(0.0, 0.0, 0.0).abs().max()

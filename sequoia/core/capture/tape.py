@@ -1,0 +1,198 @@
+"""Recording a function's aten calls once, so that they can be replayed without its Python."""
+
+import gc
+import operator
+from collections import Counter
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._ops import OpOverload
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from sequoia.core.capture.rules import CaptureError, RefuseHostReads, is_draw, refuse_uncapturable
+from sequoia.core.capture.state import SavedState, storage_key
+from sequoia.core.seeding import default_generator
+
+Account = Callable[[int], None]
+_recording: ContextVar["Tape | None"] = ContextVar("recording", default=None)
+
+
+def is_recording() -> bool:
+    """Tell whether the calling code is being captured, and so may not read a tensor's value."""
+    return _recording.get() is not None
+
+
+def charge(account: Account, amount: int) -> None:
+    """Call `account(amount)` now or, in a captured function, before each of its replays."""
+    tape = _recording.get()
+    if tape is None:
+        account(amount)
+    else:
+        tape.charges[account] += amount
+
+
+@dataclass
+class Tape:
+    """One call of a function. `graph` takes the `inputs`, then a tensor from each of the `draws`.
+
+    Random draws are kept out of the graph so that every backend, compiled or not, takes the same
+    numbers from the same generators.
+    """
+
+    graph: fx.Graph = field(default_factory=fx.Graph)
+    inputs: list[Tensor] = field(default_factory=list)
+    draws: list[partial[Tensor]] = field(default_factory=list)
+    charges: Counter[Account] = field(default_factory=Counter)
+    #: Everything that the call changed, as it was before.
+    saved: SavedState = field(default_factory=SavedState)
+    #: What the call left behind, as `saved.outcome` gives it.
+    outcome: list[Tensor] = field(default_factory=list)
+    #: What the call returned, in tensors that replays write to.
+    result: Any = None
+    outputs: list[Tensor] = field(default_factory=list)
+
+    def fingerprint(self) -> list[object]:
+        """Return what two tapes must share if either is to stand for the other."""
+        calls = [f"{node.target}{node.args}{node.kwargs or ''}" for node in self.graph.nodes]
+        memory = [(each.data_ptr(), each.shape, each.stride()) for each in self.inputs]
+        draws = [
+            f"{draw.func}{[each for each in draw.args if not isinstance(each, Tensor)]}"
+            for draw in self.draws
+        ]
+        generators = [generator._cdata for generator in self.saved.generators]
+        return [*calls, *draws, memory, generators, dict(self.charges)]
+
+
+def record(function: Callable[[], Any]) -> Tape:
+    """Call `function` once, keep its aten calls, and undo what they did."""
+    recorder = _Recorder()
+    tape = recorder.tape
+    token = _recording.set(tape)
+    try:
+        with RefuseHostReads(), recorder:
+            result = function()
+        recorder.finish(result)
+        del result
+        recorder.refuse_kept_tensors()
+    finally:
+        _recording.reset(token)
+        tape.saved.restore()
+    return tape
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tape = Tape()
+        self._nodes = WeakIdKeyDictionary()
+        self._input_nodes: dict[tuple[object, ...], fx.Node] = {}
+        self._draw_nodes: list[fx.Node] = []
+        self._outside_storages: set[int] = set()
+        self._made_storages: dict[int, tuple[StorageWeakRef, OpOverload]] = {}
+
+    def __torch_dispatch__(
+        self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace == "profiler":
+            return op(*args, **kwargs)
+        refuse_uncapturable(op, args, _tensors_in((args, kwargs)))
+        node_args, node_kwargs = pytree.tree_map_only(Tensor, self._node_of, (args, kwargs))
+        for tensor in _written_by(op, args, kwargs):
+            if storage_key(tensor) in self._outside_storages:
+                self.tape.saved.save_buffer(tensor)
+
+        if is_draw(op):
+            node = self._add_draw(op, args, kwargs)
+            if op._schema.is_mutable:
+                node = self.tape.graph.call_function(
+                    torch.ops.aten.copy_.default, (node_args[0], node)
+                )
+        else:
+            node = self.tape.graph.call_function(op, node_args, node_kwargs)
+        result = op(*args, **kwargs)
+        self._bind(result, node, op)
+        return result
+
+    def _add_draw(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> fx.Node:
+        args = pytree.tree_map_only(Tensor, torch.empty_like, args)
+        device = args[0].device if isinstance(args[0], Tensor) else torch.device("cpu")
+        generator = kwargs.get("generator") or default_generator(kwargs.get("device") or device)
+        self.tape.saved.save_generator(generator)
+        self.tape.draws.append(partial(op, *args, **kwargs))
+        self._draw_nodes.append(self.tape.graph.placeholder(f"draw_{len(self._draw_nodes)}"))
+        return self._draw_nodes[-1]
+
+    def _node_of(self, tensor: Tensor) -> fx.Node:
+        if tensor in self._nodes:
+            return self._nodes[tensor]
+        storage = storage_key(tensor)
+        if storage in self._made_storages:
+            raise CaptureError("it makes a view of a tensor by other means than an aten call")
+        view = (storage, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype)
+        if view not in self._input_nodes:
+            self._input_nodes[view] = self.tape.graph.placeholder(f"in_{len(self._input_nodes)}")
+            self._outside_storages.add(storage)
+            self.tape.inputs.append(tensor.detach())
+        return self._input_nodes[view]
+
+    def _bind(self, result: Any, node: fx.Node, op: OpOverload) -> None:
+        if isinstance(result, Tensor):
+            self._nodes[result] = node
+            if storage_key(result) not in self._outside_storages:
+                weak = StorageWeakRef(result.untyped_storage())
+                self._made_storages.setdefault(storage_key(result), (weak, op))
+        elif isinstance(result, list | tuple):
+            for index, item in enumerate(result):
+                self._bind(item, self.tape.graph.call_function(operator.getitem, (node, index)), op)
+
+    def finish(self, result: Any) -> None:
+        """Close the graph with the function's result."""
+        tape = self.tape
+        if not all(isinstance(leaf, Tensor | None) for leaf in pytree.tree_leaves(result)):
+            raise CaptureError("it must return None, or tensors in tuples, lists and dicts")
+        tape.graph.output(tuple(self._node_of(tensor) for tensor in _tensors_in(result)))
+        for placeholder in reversed([*self._input_nodes.values(), *self._draw_nodes]):
+            first = next(iter(tape.graph.nodes))
+            if first is not placeholder:
+                first.prepend(placeholder)
+        tape.result = pytree.tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), result)
+        tape.outputs = _tensors_in(tape.result)
+        tape.outcome = tape.saved.outcome(tape.outputs)
+
+    def refuse_kept_tensors(self) -> None:
+        """Refuse a function that rebinds its state: replays would go on using the old tensor."""
+
+        def makers_of_kept() -> list[OpOverload]:
+            return [op for weak, op in self._made_storages.values() if not weak.expired()]
+
+        if makers_of_kept():
+            gc.collect()
+        if makers := makers_of_kept():
+            raise CaptureError(
+                f"it keeps a tensor that it made (with {makers[0]}), which no replay would "
+                "update. Write into an existing buffer with copy_, create an optimiser's state "
+                "beforehand, and call zero_grad() after the optimiser's step"
+            )
+
+
+def _tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _written_by(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    written = []
+    for position, argument in enumerate(op._schema.arguments):
+        # Batch normalisation updates its statistics without saying so in its schema.
+        undeclared = argument.name in ("running_mean", "running_var")
+        if undeclared or (argument.alias_info is not None and argument.alias_info.is_write):
+            written.append(args[position] if position < len(args) else kwargs.get(argument.name))
+    return _tensors_in(written)

@@ -1,0 +1,49 @@
+"""Choosing the device of a run, and describing the machine."""
+
+import os
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+import sequoia
+from sequoia.core.errors import UsageError
+from sequoia.core.names import fold, resolve_name
+
+
+def resolve_device(name: str) -> torch.device:
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that this machine has."""
+    numbered = re.fullmatch(r"cuda:([0-9]{1,4})", fold(name))
+    kind = "cuda" if numbered else resolve_name(name, ["auto", "cpu", "cuda"], "device")
+    if kind == "cpu" or (kind == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
+        raise UsageError(
+            f"The device {name!r} is absent: torch {torch.__version__} {cause}. "
+            "Choose the device cpu or auto."
+        )
+    index, count = int(numbered[1]) if numbered else 0, torch.cuda.device_count()
+    if index >= count:
+        raise UsageError(f"The device {name!r} is absent: the last GPU here is cuda:{count - 1}.")
+    return torch.device("cuda", index)
+
+
+def describe_versions() -> dict[str, str]:
+    """Return the versions that a result depends on."""
+    versions = {"sequoia": sequoia.__version__, "python": platform.python_version()}
+    return versions | {name: metadata.version(name) for name in ("torch", "gymnasium", "numpy")}
+
+
+def describe_hardware(device: torch.device) -> dict[str, str | int | None]:
+    """Return the machine that a result was measured on."""
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return {
+        "system": platform.system(),
+        "cpu": model[1] if model else platform.processor() or platform.machine(),
+        "cores": os.cpu_count(),
+        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+    }

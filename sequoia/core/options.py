@@ -1,0 +1,104 @@
+"""Dataclasses of options, whose fields are read and checked alike from Python, flags and files."""
+
+import dataclasses
+import functools
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from sequoia.core.errors import UsageError, shown
+from sequoia.core.names import resolve_keys, resolve_name
+from sequoia.core.schedules import Schedule
+from sequoia.core.values import check_range, means_unset, read_bool, read_float, read_int
+
+
+def option(
+    default: Any,
+    help: str = "",
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+) -> Any:
+    """Declare a field of an `Options` dataclass, with its help text and its bounds."""
+    bounds = {"at_least": at_least, "above": above, "at_most": at_most}
+    return dataclasses.field(default=default, metadata={"help": help, "bounds": bounds})
+
+
+class _ChecksNames(type):
+    def __call__(cls: Any, *args: Any, **given: Any) -> Any:
+        # The dataclass's own TypeError for a misspelt keyword would offer no nearest name.
+        return super().__call__(*args, **resolve_keys(given, option_names(cls), "option"))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(metaclass=_ChecksNames):
+    """Base of frozen dataclasses that convert each field to its annotated type and check it."""
+
+    def __post_init__(self) -> None:
+        for name in option_names(type(self)):
+            object.__setattr__(self, name, read_option(type(self), name, getattr(self, name)))
+
+
+def option_names(options_class: type) -> list[str]:
+    """List the options that a dataclass takes."""
+    return [field.name for field in dataclasses.fields(options_class) if field.init]
+
+
+def read_option(options_class: Any, name: str, value: object, label: str | None = None) -> Any:
+    """Convert and check `value` for one field of a dataclass. Errors call the field `label`."""
+    label = label or name
+    converted = _convert(label, value, _annotations(options_class)[name])
+    bounds = options_class.__dataclass_fields__[name].metadata.get("bounds", {})
+    if isinstance(converted, Schedule):
+        numbers = converted.values
+    else:
+        numbers = converted if isinstance(converted, tuple) else (converted,)
+    for number in numbers:
+        if isinstance(number, int | float):
+            check_range(label, number, **bounds)
+    return converted
+
+
+def options_as_json(options: Any) -> dict[str, Any]:
+    """Return a dataclass's options as JSON values, which read back as the same options."""
+    return {name: _as_json(getattr(options, name)) for name in option_names(type(options))}
+
+
+@functools.cache
+def _annotations(options_class: type) -> dict[str, Any]:
+    return typing.get_type_hints(options_class)
+
+
+def _convert(label: str, value: Any, annotation: Any) -> Any:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (types.UnionType, typing.Union):
+        kinds = [kind for kind in arguments if kind is not types.NoneType]
+        if len(kinds) < len(arguments) and means_unset(value):
+            return None
+        return _convert(label, value, kinds[0]) if len(kinds) == 1 else value
+    if origin is Literal:
+        choices = {str(choice): choice for choice in arguments}
+        return choices[resolve_name(value, choices, label)]
+    if origin in (tuple, list) and len(set(arguments) - {...}) == 1:
+        if isinstance(value, str):
+            value = value.strip("[]() ").replace(",", " ").split()
+        items = value if isinstance(value, list | tuple) else [value]
+        return origin(_convert(label, item, arguments[0]) for item in items)
+    if annotation is Schedule:
+        return Schedule.parse(value, label)
+    if annotation is str and not isinstance(value, str):
+        raise UsageError(f"{label} must be text, not {shown(value)}.")
+    reader = {bool: read_bool, int: read_int, float: read_float}.get(annotation)
+    return reader(label, value) if reader else value
+
+
+def _as_json(value: object) -> Any:
+    if isinstance(value, Schedule):
+        return value.values[0] if value.kind == "constant" else str(value)
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    return value if isinstance(value, bool | int | float | str | None) else str(value)

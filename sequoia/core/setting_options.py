@@ -1,0 +1,57 @@
+"""The fields of every RL Setting, apart from it so that `--help` can list them without torch."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sequoia.core.options import Options, option
+
+Backend = Literal["auto", "eager", "compile", "graph", "recorded"]
+
+DEFAULT_NB_TASKS = 5
+DEFAULT_STEPS_PER_TASK = 100_000
+MOST_TASKS = 1000
+MOST_ROWS = 2**24
+
+
+@dataclass(frozen=True, kw_only=True)
+class RLSettingOptions(Options):
+    """The options of a Setting."""
+
+    dataset: str = option("CartPole-v1", "The environment. `sequoia list` names them.")
+    nb_tasks: int | None = option(
+        None,
+        f"The number of tasks. Unset: as many as the schedule has, or {DEFAULT_NB_TASKS}.",
+        at_least=1,
+        at_most=MOST_TASKS,
+    )
+    train_steps_per_task: int | None = option(
+        None,
+        "Training transitions for each task, over all parallel environments. "
+        f"Unset: the spacing of the schedule's steps, or {DEFAULT_STEPS_PER_TASK:,}.",
+        at_least=1,
+    )
+    valid_steps_per_task: int | None = option(
+        None, "The cap on validation transitions for each task. Unset: 10% of training.", at_least=0
+    )
+    test_episodes_per_task: int = option(
+        20, "Test episodes for each task, at each evaluation.", at_least=1, at_most=MOST_ROWS
+    )
+    batch_size: int | None = option(
+        None,
+        "Parallel environments. Unset: the Method's preference.",
+        at_least=1,
+        at_most=MOST_ROWS,
+    )
+    max_episode_steps: int | None = option(
+        None, "Steps after which an episode is truncated. Unset: the environment's.", at_least=1
+    )
+    train_task_schedule: Any = option(
+        None,
+        "The tasks' attributes, as a list, '[{length: 0.5}, {length: 1}]', or by the step at "
+        "which each starts, '{0: {length: 0.5}, 50000: {length: 1}}'. Unset: sampled.",
+    )
+    seed: int = option(0, "The seed from which every random stream is derived.", at_least=0)
+    device: str = option("auto", "cpu, cuda, cuda:N, or auto: CUDA where there is one.")
+    backend: Backend = option(
+        "auto", "How captured functions run: auto, eager, compile, graph or recorded."
+    )

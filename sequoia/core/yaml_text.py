@@ -1,0 +1,94 @@
+"""Reading YAML within stated limits, with every scalar left as the text that was typed.
+
+YAML's own typing reads 1e-3 as text, 010 as eight and 1:30 as ninety. Each option knows its type,
+so it does the conversion.
+"""
+
+from typing import Any
+
+import yaml
+
+from sequoia.core.errors import UsageError, shown
+
+MOST_CHARACTERS = 262_144
+DEEPEST_NESTING = 16
+MOST_VALUES = 50_000
+
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+def read_yaml(text: str, source: str) -> Any:
+    """Return nested dicts, lists and strings; None for no content. Errors name `source`."""
+    if len(text) > MOST_CHARACTERS:
+        raise UsageError(f"{source} is longer than the limit of {MOST_CHARACTERS:,} characters.")
+    try:
+        _check_limits(text, source)
+        documents = [node for node in yaml.compose_all(text, _Loader) if node and node.value != ""]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        line = f", line {mark.line + 1}," if mark else ""
+        tabs = " Indent with spaces, not tabs." if "\n\t" in text else ""
+        raise UsageError(f"{source}{line} is not valid YAML: {error.problem}.{tabs}") from None
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise UsageError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None
+    if len(documents) > 1:
+        raise UsageError(f"{source} holds {len(documents)} YAML documents, and must hold one.")
+    return _build(documents[0], source) if documents else None
+
+
+def _check_limits(text: str, source: str) -> None:
+    """Measure the document as its aliases would expand it, without expanding them."""
+    anchored: dict[str | None, tuple[int, int]] = {}
+    # For each open collection: its anchor, the values before it, and its deepest item's depth.
+    stack: list[list[Any]] = []
+    values = 0
+    for event in yaml.parse(text, _Loader):
+        depth = 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            stack.append([event.anchor, values, 0])
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before, deepest = stack.pop()
+            depth = deepest + 1
+            anchored[anchor] = (values - before, depth)
+        elif isinstance(event, yaml.ScalarEvent):
+            # A long text counts for more, or aliases could multiply it past any memory.
+            anchored[event.anchor] = (1 + len(event.value) // 100, 0)
+            values += anchored[event.anchor][0]
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchored or any(event.anchor == each[0] for each in stack):
+                raise UsageError(f"{source} uses *{event.anchor} before its definition has ended.")
+            size, depth = anchored[event.anchor]
+            values += size
+        if stack:
+            stack[-1][2] = max(stack[-1][2], depth)
+        if len(stack) + depth > DEEPEST_NESTING:
+            raise UsageError(f"{source} is nested deeper than the limit of {DEEPEST_NESTING}.")
+        if values > MOST_VALUES:
+            raise UsageError(
+                f"{source} holds more than the limit of {MOST_VALUES:,} values, aliases expanded."
+            )
+
+
+def _build(node: yaml.Node, source: str) -> Any:
+    if isinstance(node, yaml.ScalarNode):
+        return node.value
+    if isinstance(node, yaml.SequenceNode):
+        return [_build(item, source) for item in node.value]
+    merged: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    for key_node, value_node in node.value:
+        key, value = _build(key_node, source), _build(value_node, source)
+        where = f"{source}, line {key_node.start_mark.line + 1}"
+        if not isinstance(key, str):
+            raise UsageError(f"{where}: a key must be a name or a number, not {shown(key)}.")
+        if key in own:
+            raise UsageError(f"{where}: the key {shown(key)} is given twice.")
+        if key != "<<":
+            own[key] = value
+            continue
+        for mapping in value if isinstance(value, list) else [value]:
+            if not isinstance(mapping, dict):
+                raise UsageError(f"{where}: `<<` merges mappings, not {shown(mapping)}.")
+            merged = mapping | merged
+    return merged | own

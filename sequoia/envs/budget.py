@@ -1,0 +1,52 @@
+"""Counting steps against a limit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sequoia.core.errors import UsageError
+
+
+@dataclass(eq=False)
+class StepBudget:
+    """Steps granted and spent. With `granted` None there is no limit."""
+
+    name: str
+    granted: int | None = None
+    #: Steps spent from the latest grant.
+    spent: int = 0
+    #: Steps spent from all grants.
+    total_spent: int = 0
+    on_spend: Callable[[int], None] | None = None
+
+    @property
+    def left(self) -> int | None:
+        return None if self.granted is None else self.granted - self.spent
+
+    def grant(self, steps: int) -> None:
+        """Allow `steps` more steps. What was left of the last grant lapses."""
+        self.granted, self.spent = steps, 0
+
+    def allows(self, steps: int) -> bool:
+        return self.left is None or steps <= self.left
+
+    def require(self, steps: int) -> None:
+        """Raise an error unless `steps` more steps are allowed."""
+        if not self.allows(steps):
+            raise UsageError(
+                f"The {self.name} budget has {self.left:,} of its {self.granted:,} steps left, and "
+                f"{steps:,} were asked for. Check the environment's `steps_left` first."
+            )
+
+    def spend(self, steps: int) -> None:
+        self.require(steps)
+        self.spent += steps
+        self.total_spent += steps
+        if self.on_spend is not None:
+            self.on_spend(self.total_spent)
+
+    def state_dict(self) -> dict[str, int | None]:
+        return {"granted": self.granted, "spent": self.spent, "total_spent": self.total_spent}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.granted, self.spent = state["granted"], state["spent"]
+        self.total_spent = state["total_spent"]

@@ -1,0 +1,22 @@
+"""Gymnasium's classic-control environments as tensor functions."""
+
+from sequoia.core.names import resolve_name
+from sequoia.envs.native.acrobot import Acrobot
+from sequoia.envs.native.cartpole import CartPole
+from sequoia.envs.native.dynamics import Dynamics
+from sequoia.envs.native.mountain_car import MountainCar, MountainCarContinuous
+from sequoia.envs.native.pendulum import Pendulum
+
+NATIVE_ENVS: dict[str, Dynamics] = {
+    "CartPole-v0": CartPole(max_episode_steps=200),
+    "CartPole-v1": CartPole(max_episode_steps=500),
+    "Pendulum-v1": Pendulum(max_episode_steps=200),
+    "Acrobot-v1": Acrobot(max_episode_steps=500),
+    "MountainCar-v0": MountainCar(max_episode_steps=200),
+    "MountainCarContinuous-v0": MountainCarContinuous(max_episode_steps=999),
+}
+
+
+def resolve_dataset(name: str) -> str:
+    """Return the id of the native environment that `name` spells."""
+    return resolve_name(name, NATIVE_ENVS, "dataset")

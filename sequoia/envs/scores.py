@@ -1,0 +1,65 @@
+"""The scores that environments keep, in buffers whose size does not grow with the budget."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from sequoia.envs.task_sources import TaskClock
+from sequoia.envs.tasks import TaskSchedule
+
+_CURVE_POINTS_PER_TASK = 25
+_FEWEST_CURVE_POINTS, _MOST_CURVE_POINTS = 100, 1000
+
+
+class Scores(nn.Module):
+    """Hears of each step's episode totals, and keeps none of them."""
+
+    def record(self, labels: Tensor, returns: Tensor, lengths: Tensor, ended: Tensor) -> None:
+        """Take each row's totals so far. They are final in the rows that have `ended`."""
+
+
+class TrainingCurves(Scores):
+    """Sums finished episodes by task, and by the stretch of the schedule that they end in."""
+
+    def __init__(self, schedule: TaskSchedule, clock: TaskClock) -> None:
+        super().__init__()
+        self.clock = clock
+        self.nb_tasks, self.total_steps = len(schedule.tasks), schedule.total_steps
+        points = max(_CURVE_POINTS_PER_TASK * self.nb_tasks, _FEWEST_CURVE_POINTS)
+        points = min(points, _MOST_CURVE_POINTS)
+        self.stretch = math.ceil(self.total_steps / points)
+        self.return_sums = nn.Buffer(torch.zeros(points * self.nb_tasks, dtype=torch.float64))
+        self.episodes = nn.Buffer(torch.zeros(points * self.nb_tasks, dtype=torch.int64))
+
+    def record(self, labels: Tensor, returns: Tensor, lengths: Tensor, ended: Tensor) -> None:
+        cells = (self.clock.steps // self.stretch * self.nb_tasks + labels).expand(len(ended))
+        # A GPU adds in no fixed order. Sums of float32 values have room to be exact in float64,
+        # so the order does not show.
+        self.return_sums.index_add_(0, cells, torch.where(ended, returns.float(), 0).double())
+        self.episodes.index_add_(0, cells, ended.long())
+
+    def of_task(self, task: int) -> tuple[list[int], list[float], list[int]]:
+        """Return the last step, mean return and episode count of each stretch with an episode."""
+        sums = self.return_sums[task :: self.nb_tasks].cpu()
+        episodes = self.episodes[task :: self.nb_tasks].cpu()
+        (kept,) = episodes.nonzero(as_tuple=True)
+        steps = ((kept + 1) * self.stretch).clamp(max=self.total_steps)
+        return steps.tolist(), (sums[kept] / episodes[kept]).tolist(), episodes[kept].tolist()
+
+
+class FirstEpisodes(Scores):
+    """Keeps each row's first episode alone, so that short episodes weigh no more than long."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self.returns = nn.Buffer(torch.zeros(rows, dtype=torch.float64))
+        self.lengths = nn.Buffer(torch.zeros(rows, dtype=torch.int64))
+
+    def record(self, labels: Tensor, returns: Tensor, lengths: Tensor, ended: Tensor) -> None:
+        first = ended & (self.lengths == 0)
+        self.returns.copy_(torch.where(first, returns, self.returns))
+        self.lengths.copy_(torch.where(first, lengths, self.lengths))
+
+    def are_complete(self) -> bool:
+        return bool((self.lengths > 0).all())

@@ -1,0 +1,85 @@
+"""Task sequences on the host: sampled, or read from what a user gave."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from sequoia.core.errors import UsageError, shown
+from sequoia.core.names import resolve_keys
+from sequoia.core.values import check_range, means_unset, read_float, read_int
+from sequoia.core.yaml_text import read_yaml
+from sequoia.envs.native.dynamics import Attribute
+
+TaskValues = dict[str, float]
+_NAME = "train_task_schedule"
+
+
+@dataclass(frozen=True)
+class TaskSchedule:
+    """Every attribute of each task, and the training step at which each task starts."""
+
+    tasks: tuple[Mapping[str, float], ...]
+    starts: tuple[int, ...]
+    total_steps: int
+
+    @property
+    def spans(self) -> list[int]:
+        """The steps from each task's start to the next task's, or to the end."""
+        ends = [*self.starts[1:], self.total_steps]
+        return [end - start for start, end in zip(self.starts, ends, strict=True)]
+
+
+def sample_tasks(attributes: Mapping[str, Attribute], count: int, seed: int) -> list[TaskValues]:
+    """Return the unchanged environment, then tasks drawn log-uniformly from the sampled ranges.
+
+    A longer sequence begins with the shorter one.
+    """
+    random = np.random.default_rng(seed)
+
+    def draw(attribute: Attribute) -> float:
+        if attribute.sampled is None:
+            return attribute.default
+        low, high = attribute.sampled
+        # Four digits keep a task readable, and the same under every maths library.
+        return float(f"{low * math.pow(high / low, random.random()):.4g}")
+
+    drawn = [{name: draw(each) for name, each in attributes.items()} for _ in range(count - 1)]
+    return [_read_task({}, attributes, 0), *drawn]
+
+
+def read_tasks(
+    given: object, attributes: Mapping[str, Attribute]
+) -> tuple[list[TaskValues], list[int] | None]:
+    """Read a user's list of tasks, or mapping of steps to tasks. A list gives no steps."""
+    if isinstance(given, str):
+        given = read_yaml(given, _NAME)
+    if not isinstance(given, Mapping | list | tuple) or not given:
+        raise UsageError(
+            f"{_NAME} must be a list of tasks, or map steps to tasks, not {shown(given)}."
+        )
+    starts = None
+    if isinstance(given, Mapping):
+        by_step = {read_int(f"A step of {_NAME}", step): task for step, task in given.items()}
+        if len(by_step) < len(given):
+            raise UsageError(f"{_NAME} gives one step twice, among {shown(list(given))}.")
+        starts = sorted(by_step)
+        if starts[0] != 0:
+            raise UsageError(f"{_NAME} must start at step 0, not at {starts[0]}.")
+        given = [by_step[step] for step in starts]
+    return [_read_task(task, attributes, index) for index, task in enumerate(given)], starts
+
+
+def _read_task(given: object, attributes: Mapping[str, Attribute], index: int) -> TaskValues:
+    given = {} if means_unset(given) else given
+    if not isinstance(given, Mapping):
+        raise UsageError(f"Task {index} must map attributes to values, not be {shown(given)}.")
+    task = {name: attribute.default for name, attribute in attributes.items()}
+    for name, value in resolve_keys(given, attributes, "task attribute").items():
+        label, bounds = f"{name} of task {index}", attributes[name]
+        task[name] = read_float(label, value)
+        check_range(
+            label, task[name], at_least=bounds.at_least, above=bounds.above, at_most=bounds.at_most
+        )
+    return task

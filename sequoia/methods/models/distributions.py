@@ -1,0 +1,54 @@
+"""Action distributions that never wait for the device, as those of torch.distributions do."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sequoia.core.seeding import RandomStream
+
+_LOG_SQRT_TAU = 0.5 * math.log(math.tau)
+
+
+class Categorical:
+    """One choice in each row, from logits of shape [rows, choices]."""
+
+    def __init__(self, logits: Tensor) -> None:
+        self.log_probs = logits.log_softmax(1)
+
+    def sample(self, random: RandomStream) -> Tensor:
+        gumbel = -(-random.uniform(*self.log_probs.shape).log()).log()
+        return (self.log_probs + gumbel).argmax(1)
+
+    def mode(self) -> Tensor:
+        return self.log_probs.argmax(1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        choices = torch.arange(self.log_probs.shape[1], device=actions.device)
+        # A mask, since the gradient of a gather is a scatter, which the compiler cannot fuse.
+        return torch.where(actions[:, None] == choices, self.log_probs, 0).sum(1)
+
+    def entropy(self) -> Tensor:
+        return -(self.log_probs.exp() * self.log_probs).sum(1)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """Independent normal dimensions. Both tensors have shape [rows, dimensions]."""
+
+    mean: Tensor
+    log_std: Tensor
+
+    def sample(self, random: RandomStream) -> Tensor:
+        return self.mean + self.log_std.exp() * random.normal(*self.mean.shape)
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        deviations = (actions - self.mean) * (-self.log_std).exp()
+        return -(0.5 * deviations.square() + self.log_std + _LOG_SQRT_TAU).sum(1)
+
+    def entropy(self) -> Tensor:
+        return (self.log_std + 0.5 + _LOG_SQRT_TAU).sum(1)

@@ -1,0 +1,45 @@
+"""The optimiser step that every learner's gradient updates go through."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+_BETAS = (0.9, 0.999)
+_EPSILON = 1e-5
+
+
+class Optimizer(nn.Module):
+    """Backward pass, gradient clipping and Adam (Kingma and Ba, 2015), over one flat gradient.
+
+    torch.optim.Adam needs different flags on each device to be captured, creates its state on its
+    first step, and replaces that state when it is loaded. This one does none of those.
+    """
+
+    def __init__(self, parameters: Iterable[nn.Parameter], max_grad_norm: float) -> None:
+        super().__init__()
+        # A tuple, so that the model's state is not saved a second time with this module's.
+        self._weights = tuple(parameters)
+        self._sizes = [weight.numel() for weight in self._weights]
+        self._max_grad_norm = max_grad_norm
+        self.first_moments = nn.Buffer(torch.zeros(sum(self._sizes)))
+        self.second_moments = nn.Buffer(torch.zeros(sum(self._sizes)))
+        self.steps = nn.Buffer(torch.zeros((), dtype=torch.float64))
+
+    def step(self, loss: Tensor, lr: Tensor) -> Tensor:
+        """Descend `loss` once, and return the gradient's norm before clipping."""
+        gradients = torch.autograd.grad(loss, self._weights)
+        with torch.no_grad():
+            gradient = torch.cat([each.flatten() for each in gradients])
+            norm = gradient.square().sum().sqrt()
+            gradient = gradient * (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
+
+            self.steps += 1
+            self.first_moments.lerp_(gradient, 1 - _BETAS[0])
+            self.second_moments.lerp_(gradient.square(), 1 - _BETAS[1])
+            first_bias, second_bias = ((1 - beta**self.steps).float() for beta in _BETAS)
+            deviations = (self.second_moments / second_bias).sqrt() + _EPSILON
+            changes = (lr / first_bias) * self.first_moments / deviations
+            for weight, change in zip(self._weights, changes.split(self._sizes), strict=True):
+                weight.sub_(change.view_as(weight))
+        return norm

@@ -1,0 +1,5 @@
+"""Proximal policy optimisation."""
+
+from sequoia.methods.ppo.method import PPO
+
+__all__ = ["PPO"]

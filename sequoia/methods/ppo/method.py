@@ -1,0 +1,89 @@
+"""PPO as a Method."""
+
+import math
+from typing import Any
+
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor
+
+from sequoia.core.capture import Capturer
+from sequoia.core.errors import RunError, UsageError
+from sequoia.core.method import Method
+from sequoia.core.objects import Observations
+from sequoia.envs import GymDataLoader
+from sequoia.methods.ppo.agent import Agent
+from sequoia.methods.ppo.hparams import PPOHParams
+from sequoia.methods.ppo.iteration import Iteration
+from sequoia.methods.registry import register_method
+from sequoia.settings import RLSetting, SettingView
+
+
+@register_method(name="ppo")
+class PPO(Method, target_setting=RLSetting):
+    """Proximal policy optimisation, fine-tuned from each task to the next."""
+
+    HParams = PPOHParams
+    hparams: PPOHParams
+    preferred_batch_size = 64
+    supported_observation_spaces = (spaces.Box,)
+    supported_action_spaces = (spaces.Discrete, spaces.Box)
+
+    def configure(self, setting: SettingView) -> None:
+        hparams = self.hparams
+        self._rollout_steps = hparams.horizon * setting.batch_size
+        if hparams.minibatches > self._rollout_steps:
+            raise UsageError(
+                f"ppo.minibatches is {hparams.minibatches:,}, but a rollout has only "
+                f"{self._rollout_steps:,} steps (ppo.horizon * batch_size)."
+            )
+        if hparams.multihead and not setting.assumptions.labels_in_testing:
+            raise UsageError(
+                f"ppo.multihead needs task labels in testing, which {setting.name} hides. "
+                "task_incremental_rl and multi_task_rl show them."
+            )
+        self._setting = setting
+        self._iteration: Iteration | None = None
+        self.agent = Agent(hparams, setting)
+        self.agent.schedules.restart(sum(map(self._updates_in, setting.fit_steps)))
+
+    def fit(self, train_env: GymDataLoader, valid_env: GymDataLoader) -> None:
+        if self.hparams.restart_schedules:
+            self.agent.schedules.restart(self._updates_in(train_env.steps_left))
+        if self.agent.reward_normalizer is not None:
+            self.agent.reward_normalizer.restart_episodes()
+        while train_env.steps_left:
+            iteration = self._next_iteration(train_env)
+            self.agent.schedules.advance(iteration.samples)
+            self._setting.log(**iteration.run())
+        # The losses are those from before each step, so they cannot vouch for the last one.
+        if not all(weight.isfinite().all() for weight in self.agent.parameters()):
+            raise RunError("Training diverged in its last update: a weight is not finite.")
+
+    @torch.no_grad()
+    def get_actions(self, observations: Observations, action_space: Space) -> Tensor:
+        agent = self.agent
+        policy = agent.model.policy(agent.encode(observations.x), observations.task_labels)
+        actions = policy.mode() if self.hparams.deterministic else policy.sample(agent.test_random)
+        return agent.model.action_head.to_env(actions)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the weights, optimiser, normalisers, schedule clock and random streams."""
+        return self.agent.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load a state in place, so that captured functions go on from it. Configure first."""
+        self.agent.load_state_dict(state)
+
+    def _updates_in(self, steps: int) -> int:
+        return math.ceil(steps / self._rollout_steps)
+
+    def _next_iteration(self, env: GymDataLoader) -> Iteration:
+        if env.steps_left < self._rollout_steps:
+            # A remainder runs once, which would not repay a capture.
+            eager = Capturer("eager", env.device)
+            return Iteration(self.agent, self.hparams, env, env.steps_left // env.num_envs, eager)
+        if self._iteration is None or self._iteration.env is not env:
+            horizon, capture = self.hparams.horizon, self._setting.capture
+            self._iteration = Iteration(self.agent, self.hparams, env, horizon, capture)
+        return self._iteration

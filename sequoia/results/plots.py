@@ -1,0 +1,77 @@
+"""Results as figures. They are made without pyplot, so they need no display."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from sequoia.results.summary import labelled_rows, title_of
+
+if TYPE_CHECKING:
+    from sequoia.results.results import Results
+
+_MOST_NAMED_TASKS = 10
+
+
+def learning_curves(results: Results) -> Figure:
+    """Plot each task's training return against the step of the schedule."""
+    figure = Figure(figsize=(9, 4.5), dpi=120, layout="constrained")
+    axes = figure.add_subplot()
+    count = len(results.training_curves)
+    named = count <= _MOST_NAMED_TASKS
+    shades = ScalarMappable(Normalize(0, count - 1), "viridis")
+    for task, curve in enumerate(results.training_curves):
+        color = colormaps["tab10"](task) if named else shades.cmap(task / (count - 1))
+        axes.plot(curve.steps, curve.mean_returns, ".-", color=color, label=f"task {task}", ms=4)
+    if named:
+        figure.legend(loc="outside right center", frameon=False)
+        for start in (results.task_starts or [])[1:]:
+            axes.axvline(start, color="0.7", linestyle=":", zorder=0)
+    else:
+        figure.colorbar(shades, ax=axes, label="task", ticks=MaxNLocator(integer=True))
+    if not any(curve.steps for curve in results.training_curves):
+        axes.text(0.5, 0.5, "No training episode ended", ha="center", transform=axes.transAxes)
+
+    axes.set_xlim(0, results.config["setting"]["train_steps_per_task"] * count)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set(xlabel="training steps", ylabel="mean training return")
+    axes.set_title(title_of(results), parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def task_matrix(results: Results) -> Figure:
+    """Plot the test return on each task, untrained and after each `fit` call."""
+    rows = labelled_rows(results)
+    scores = np.array(list(rows.values()))
+    height, width = scores.shape
+    size = (min(max(3 + 0.8 * width, 7), 11), min(max(1.5 + 0.55 * height, 3), 8))
+    figure = Figure(figsize=size, dpi=120, layout="constrained")
+    axes = figure.add_subplot()
+    image = axes.imshow(scores, cmap="viridis", aspect="auto")
+    figure.colorbar(image, label="mean test return")
+
+    if width <= _MOST_NAMED_TASKS:
+        for (row, task), score in np.ndenumerate(scores):
+            color = "black" if image.norm(score) > 0.6 else "white"
+            axes.text(task, row, f"{score:.1f}", ha="center", va="center", color=color)
+        for task in range(width if height > 2 else 0):
+            corner = (task - 0.5, task + 0.5)
+            axes.add_patch(
+                Rectangle(corner, 1, 1, fill=False, edgecolor="tab:red", linewidth=2, clip_on=False)
+            )
+    every = -(-width // _MOST_NAMED_TASKS)
+    axes.set_xticks(range(0, width, every))
+    named_rows = range(0, height, every if height > 2 else 1)
+    axes.set_yticks(named_rows, [list(rows)[row] for row in named_rows])
+    outlined = " (outlined: the task just trained)" if axes.patches else ""
+    axes.set_xlabel(f"task tested{outlined}")
+    figure.suptitle(title_of(results), parse_math=False)
+    return figure

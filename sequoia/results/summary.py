@@ -1,0 +1,75 @@
+"""Results as text."""
+
+from __future__ import annotations
+
+import io
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from sequoia.results.results import Results
+
+_MOST_TASK_COLUMNS = 8
+
+
+def title_of(results: Results) -> str:
+    """Name the run."""
+    setting, method = results.config["setting"], results.config["method"]
+    return f"{method['name']} on {setting['name']}, {setting['dataset']}, seed {setting['seed']}"
+
+
+def labelled_rows(results: Results) -> dict[str, list[float]]:
+    """Return the untrained scores and the task matrix, under each row's name."""
+    matrix = results.objective_matrix
+    names = [f"after task {task}" for task in range(len(matrix))] if matrix[1:] else ["trained"]
+    return {"untrained": results.initial_scores, **dict(zip(names, matrix, strict=True))}
+
+
+def summary_text(results: Results) -> str:
+    """Lay out the scores, the metrics and what the run spent."""
+    text = io.StringIO()
+    console = Console(
+        file=text, width=200, markup=False, emoji=False, color_system=None, force_jupyter=False
+    )
+    console.print(title_of(results), soft_wrap=True)
+    console.print(_score_table(results))
+
+    reasons = results.undefined_metrics
+    for name, value in results.metrics.items():
+        figure = f"{'-':>9}  ({reasons[name]})" if value is None else f"{value:9.1f}"
+        console.print(f"{name:<27}{figure}")
+    steps = ", ".join(f"{count:,} {name}" for name, count in results.env_steps.items())
+    capturing = f", {results.capture_seconds:.1f} s of it compiling and capturing"
+    console.print(
+        f"\nSteps: {steps}\nTime: {results.wall_seconds:.1f} s on "
+        f"{results.config['setting']['device']} with the {results.backend} backend"
+        f"{capturing if results.capture_seconds else ''}"
+    )
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _score_table(results: Results) -> Table:
+    rows, matrix = labelled_rows(results), results.objective_matrix
+    if len(matrix[0]) <= _MOST_TASK_COLUMNS:
+        header = [*(f"task {task}" for task in range(len(matrix[0]))), "mean"]
+        rows = {name: [*scores, fmean(scores)] for name, scores in rows.items()}
+    else:
+        # The whole matrix would not fit a terminal, so each task gets a line.
+        columns = {"untrained": results.initial_scores}
+        if len(matrix) > 1:
+            columns["just trained"] = [row[task] for task, row in enumerate(matrix)]
+        columns["final"] = matrix[-1]
+        header = list(columns)
+        by_task = zip(*columns.values(), strict=True)
+        rows = {f"task {task}": list(scores) for task, scores in enumerate(by_task)}
+
+    table = Table("mean test return", box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in header:
+        table.add_column(name, justify="right")
+    for name, scores in rows.items():
+        table.add_row(name, *(f"{score:.1f}" for score in scores))
+    return table

@@ -1,0 +1,27 @@
+"""Settings: the research questions that Methods are applied to."""
+
+from sequoia.settings.assumptions import Assumptions
+from sequoia.settings.base import Setting
+from sequoia.settings.rl import (
+    ContinualRLSetting,
+    DiscreteTaskAgnosticRLSetting,
+    IncrementalRLSetting,
+    MultiTaskRLSetting,
+    RLSetting,
+    TaskIncrementalRLSetting,
+    TraditionalRLSetting,
+)
+from sequoia.settings.view import SettingView
+
+__all__ = [
+    "Assumptions",
+    "ContinualRLSetting",
+    "DiscreteTaskAgnosticRLSetting",
+    "IncrementalRLSetting",
+    "MultiTaskRLSetting",
+    "RLSetting",
+    "Setting",
+    "SettingView",
+    "TaskIncrementalRLSetting",
+    "TraditionalRLSetting",
+]

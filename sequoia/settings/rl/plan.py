@@ -1,0 +1,136 @@
+"""Everything about a run that is settled, and can be refused, before it starts."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from sequoia.core.devices import resolve_device
+from sequoia.core.errors import UsageError, shown
+from sequoia.core.method import Method
+from sequoia.core.options import options_as_json, read_option
+from sequoia.core.setting_options import RLSettingOptions
+
+if TYPE_CHECKING:
+    from sequoia.settings.rl.setting import RLSetting
+
+DEFAULT_VALID_PERCENT = 10
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One `fit` call: its stretch of the task schedule, and its budgets in whole batches."""
+
+    task: int | None
+    start: int
+    end: int
+    train_steps: int
+    valid_steps: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A Setting, resolved for one Method on this machine."""
+
+    setting: RLSetting
+    device: torch.device
+    batch_size: int
+    phases: tuple[Phase, ...]
+    #: Every option of the Setting and the Method, as JSON.
+    config: dict[str, Any]
+
+    @property
+    def train_steps(self) -> int:
+        return sum(phase.train_steps for phase in self.phases)
+
+
+def plan_run(setting: RLSetting, method: Method) -> Plan:
+    """Resolve what the Setting left open, or raise a `UsageError` if the pair cannot run."""
+    _check_fit(setting, method)
+    schedule, device = setting.schedule, resolve_device(setting.device)
+    batch_size = setting.batch_size or read_option(
+        RLSettingOptions, "batch_size", method.preferred_batch_size, "preferred_batch_size"
+    )
+    nb_tasks = len(schedule.tasks)
+    steps_per_task = schedule.total_steps // nb_tasks
+    valid_steps = setting.valid_steps_per_task
+    if valid_steps is None:
+        valid_steps = steps_per_task * DEFAULT_VALID_PERCENT // 100
+
+    stretches: list[tuple[int | None, int, int]] = [(None, 0, schedule.total_steps)]
+    if setting.assumptions.fits_each_task:
+        stretches = list(zip(range(nb_tasks), schedule.starts, schedule.spans, strict=True))
+    valid_per_fit = valid_steps * nb_tasks // len(stretches)
+    _check_budgets(setting, batch_size, valid_per_fit)
+    phases = tuple(
+        Phase(
+            task,
+            start,
+            start + span,
+            span - span % batch_size,
+            valid_per_fit - valid_per_fit % batch_size,
+        )
+        for task, start, span in stretches
+    )
+
+    resolved = {
+        "nb_tasks": nb_tasks,
+        "train_steps_per_task": steps_per_task,
+        "valid_steps_per_task": valid_steps,
+        "batch_size": batch_size,
+        "max_episode_steps": setting.dynamics.max_episode_steps,
+        "device": str(device),
+    }
+    hparams = getattr(method, "hparams", None)
+    config = {
+        "setting": {"name": setting.name} | options_as_json(setting) | resolved,
+        "method": {
+            "name": method.get_name(),
+            "options": options_as_json(hparams) if dataclasses.is_dataclass(hparams) else {},
+        },
+    }
+    return Plan(setting, device, batch_size, phases, config)
+
+
+def _check_fit(setting: RLSetting, method: Method) -> None:
+    if not isinstance(method, Method):
+        raise UsageError(f"A Setting applies to an instance of a Method, not to {shown(method)}.")
+    if not method.is_applicable(setting):
+        target = getattr(method.target_setting, "name", None)
+        scope = f" It is for {target} and its descendants." if target else ""
+        raise UsageError(f"The Method {method.get_name()} does not apply to {setting.name}.{scope}")
+    for kind, space, supported in (
+        ("observations", setting.dynamics.observation_space(), method.supported_observation_spaces),
+        ("actions", setting.dynamics.action_space(), method.supported_action_spaces),
+    ):
+        if supported is not None and not isinstance(space, supported):
+            raise UsageError(
+                f"The Method {method.get_name()} handles "
+                f"{' or '.join(each.__name__ for each in supported)} {kind}, "
+                f"and those of {setting.dataset} are {type(space).__name__}."
+            )
+
+
+def _check_budgets(setting: RLSetting, batch_size: int, valid_per_fit: int) -> None:
+    one_batch = f"below one batch of {batch_size:,}"
+    if setting.batch_size is None:
+        one_batch += " (the Method's preferred batch_size)"
+    schedule = setting.schedule
+    if setting.assumptions.task_change == "drawn":
+        if schedule.total_steps < batch_size:
+            raise UsageError(
+                f"nb_tasks * train_steps_per_task is {schedule.total_steps:,}, {one_batch}."
+            )
+    elif (shortest := min(schedule.spans)) < batch_size:
+        if not isinstance(setting.train_task_schedule, dict):
+            raise UsageError(f"train_steps_per_task is {shortest:,}, {one_batch}.")
+        raise UsageError(
+            f"train_task_schedule gives task {schedule.spans.index(shortest)} a budget of "
+            f"{shortest:,}, {one_batch}. Its keys are steps, not task numbers; a list of tasks "
+            "needs no keys."
+        )
+    if setting.valid_steps_per_task and valid_per_fit < batch_size:
+        raise UsageError(f"valid_steps_per_task is {setting.valid_steps_per_task:,}, {one_batch}.")

@@ -1,0 +1,91 @@
+"""The base of the RL Settings: their options, resolved into an environment and its tasks."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from sequoia.core import objects
+from sequoia.core.capture.choice import check_backend
+from sequoia.core.devices import resolve_device
+from sequoia.core.errors import UsageError
+from sequoia.core.method import Method
+from sequoia.core.seeding import derive_seed
+from sequoia.core.setting_options import (
+    DEFAULT_NB_TASKS,
+    DEFAULT_STEPS_PER_TASK,
+    MOST_ROWS,
+    MOST_TASKS,
+    RLSettingOptions,
+)
+from sequoia.core.values import LARGEST_INTEGER, check_range, means_unset
+from sequoia.envs.native import NATIVE_ENVS, Dynamics, resolve_dataset
+from sequoia.envs.tasks import TaskSchedule, read_tasks, sample_tasks
+from sequoia.results import Results
+from sequoia.settings.base import Setting
+from sequoia.settings.monitor import Monitor
+from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.rl.run import Run
+
+
+class RLSetting(RLSettingOptions, Setting):
+    """An immutable RL Setting. Options that were left unset stay None, so `replace` is safe."""
+
+    Observations = objects.Observations
+    Actions = objects.Actions
+    Rewards = objects.Rewards
+
+    def __post_init__(self) -> None:
+        if not hasattr(self, "assumptions"):
+            raise UsageError(f"{self.name} is abstract. Choose one such as ContinualRLSetting.")
+        super().__post_init__()
+        object.__setattr__(self, "dataset", resolve_dataset(self.dataset))
+        check_backend(self.backend, resolve_device(self.device))
+        # Read now, so that mistakes show at once and later edits to the caller's schedule do not.
+        object.__setattr__(self, "train_task_schedule", self._read_schedule())
+        test_rows = len(self.schedule.tasks) * self.test_episodes_per_task
+        check_range("nb_tasks * test_episodes_per_task", test_rows, at_most=MOST_ROWS)
+
+    def apply(self, method: Method, *, monitors: Iterable[Monitor] = ()) -> Results:
+        """Train and test `method`, and return what was measured."""
+        return Run(plan_run(self, method), method, list(monitors)).execute()
+
+    @property
+    def dynamics(self) -> Dynamics:
+        """The environment, with this Setting's episode limit."""
+        native = NATIVE_ENVS[self.dataset]
+        return replace(native, max_episode_steps=self.max_episode_steps or native.max_episode_steps)
+
+    @cached_property
+    def schedule(self) -> TaskSchedule:
+        """The tasks, sampled or given, and the step at which each starts."""
+        attributes, starts = self.dynamics.attributes, None
+        if self.train_task_schedule is None:
+            count = self.nb_tasks or DEFAULT_NB_TASKS
+            tasks = sample_tasks(attributes, count, derive_seed(self.seed, "tasks"))
+        else:
+            tasks, starts = read_tasks(self.train_task_schedule, attributes)
+        check_range("The number of tasks", len(tasks), at_most=MOST_TASKS)
+        if self.nb_tasks not in (None, len(tasks)):
+            raise UsageError(
+                f"nb_tasks is {self.nb_tasks}, but train_task_schedule has {len(tasks)} tasks."
+            )
+
+        spacing = math.ceil(starts[-1] / (len(starts) - 1)) if starts and starts[1:] else None
+        steps_per_task = self.train_steps_per_task or spacing or DEFAULT_STEPS_PER_TASK
+        total_steps = steps_per_task * len(tasks)
+        check_range("nb_tasks * train_steps_per_task", total_steps, at_most=LARGEST_INTEGER)
+        starts = starts or list(range(0, total_steps, steps_per_task))
+        if starts[-1] >= total_steps:
+            raise UsageError(
+                f"train_task_schedule starts a task at step {starts[-1]:,}, but training ends at "
+                f"{total_steps:,} ({len(tasks)} tasks * train_steps_per_task {steps_per_task:,})."
+            )
+        return TaskSchedule(tuple(tasks), tuple(starts), total_steps)
+
+    def _read_schedule(self) -> Any:
+        if means_unset(self.train_task_schedule):
+            return None
+        tasks, starts = read_tasks(self.train_task_schedule, self.dynamics.attributes)
+        return tasks if starts is None else dict(zip(starts, tasks, strict=True))

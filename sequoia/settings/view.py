@@ -1,0 +1,43 @@
+"""What a Method may know of its Setting."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from gymnasium import Space
+
+from sequoia.envs.spaces import ObservationSpace
+from sequoia.settings.assumptions import Assumptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class SettingView:
+    """The argument of `Method.configure`. It holds no task attribute, and nothing that is hidden."""
+
+    name: str
+    assumptions: Assumptions
+    #: The spaces of one environment. The observations' has `x`, and `task_labels` if training does.
+    observation_space: ObservationSpace
+    action_space: Space
+    reward_space: Space
+    batch_size: int
+    max_episode_steps: int
+    #: None where neither boundaries nor labels are shown.
+    nb_tasks: int | None
+    #: The training steps granted to each `fit` call.
+    fit_steps: tuple[int, ...]
+    device: torch.device
+    #: The backend that `capture` uses.
+    backend: str
+    #: A seed for the Method's own generators.
+    seed: int
+    #: `capture(function, repeat=1)` returns a callable that runs `function` on the backend.
+    capture: Callable[..., Callable[[], Any]] = field(repr=False)
+    #: `log(**terms)` adds a line to the training log, and stops the run if a term is not finite.
+    log: Callable[..., None] = field(repr=False)
+
+    @property
+    def train_steps(self) -> int:
+        """The training steps granted in all."""
+        return sum(self.fit_steps)
