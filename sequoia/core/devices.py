@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 
@@ -29,6 +31,17 @@ def resolve_device(name: str) -> torch.device:
     if index >= count:
         raise UsageError(f"The device {name!r} is absent: the last GPU here is cuda:{count - 1}.")
     return torch.device("cuda", index)
+
+
+@contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    """Let torch use `count` threads for a while."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def describe_versions() -> dict[str, str]:

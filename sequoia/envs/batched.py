@@ -86,10 +86,10 @@ class BatchedEnv(nn.Module):
         labels = self.tasks.labels()
         task = dict(zip(self.tasks.names, self.tasks.values(labels).unbind(1), strict=True))
         state, reward, terminated = self.dynamics.step(self.state, actions, task)
-        self.overflowed |= ~(state.sum(1) + reward).isfinite()
+        self.overflowed.logical_or_(~(state.sum(1) + reward).isfinite())
 
-        self.episode_returns += reward
-        self.episode_lengths += 1
+        self.episode_returns.add_(reward)
+        self.episode_lengths.add_(1)
         # As in Gymnasium, a last step can be both terminated and truncated.
         truncated = self.episode_lengths >= self.dynamics.max_episode_steps
         self.done.copy_(terminated | truncated)

@@ -15,7 +15,7 @@ from sequoia.envs.dataset import DESCRIPTIONS, EnvDataset
 
 
 class GymDataLoader(DataLoader[Observations], VectorEnv):
-    """A DataLoader and a vector environment at once. It never batches again, forks or prefetches."""
+    """Both a DataLoader and a vector environment. It never batches again, forks or prefetches."""
 
     dataset: EnvDataset
     device: torch.device

@@ -28,23 +28,26 @@ class TrainingCurves(Scores):
         self.nb_tasks, self.total_steps = len(schedule.tasks), schedule.total_steps
         points = max(_CURVE_POINTS_PER_TASK * self.nb_tasks, _FEWEST_CURVE_POINTS)
         points = min(points, _MOST_CURVE_POINTS)
-        self.stretch = math.ceil(self.total_steps / points)
+        # A tensor, so that runs with other budgets can share compiled code.
+        stretch = torch.tensor([math.ceil(self.total_steps / points)])
+        self.stretch = nn.Buffer(stretch, persistent=False)
         self.return_sums = nn.Buffer(torch.zeros(points * self.nb_tasks, dtype=torch.float64))
         self.episodes = nn.Buffer(torch.zeros(points * self.nb_tasks, dtype=torch.int64))
 
     def record(self, labels: Tensor, returns: Tensor, lengths: Tensor, ended: Tensor) -> None:
-        cells = (self.clock.steps // self.stretch * self.nb_tasks + labels).expand(len(ended))
+        cells = self.clock.steps // self.stretch * self.nb_tasks + labels
         # A GPU adds in no fixed order. Sums of float32 values have room to be exact in float64,
         # so the order does not show.
-        self.return_sums.index_add_(0, cells, torch.where(ended, returns.float(), 0).double())
-        self.episodes.index_add_(0, cells, ended.long())
+        finished = torch.where(ended, returns.float(), 0).double()
+        self.return_sums.index_add_(0, cells, finished.sum_to_size(cells.shape))
+        self.episodes.index_add_(0, cells, ended.long().sum_to_size(cells.shape))
 
     def of_task(self, task: int) -> tuple[list[int], list[float], list[int]]:
         """Return the last step, mean return and episode count of each stretch with an episode."""
         sums = self.return_sums[task :: self.nb_tasks].cpu()
         episodes = self.episodes[task :: self.nb_tasks].cpu()
         (kept,) = episodes.nonzero(as_tuple=True)
-        steps = ((kept + 1) * self.stretch).clamp(max=self.total_steps)
+        steps = ((kept + 1) * int(self.stretch)).clamp(max=self.total_steps)
         return steps.tolist(), (sums[kept] / episodes[kept]).tolist(), episodes[kept].tolist()
 
 

@@ -34,7 +34,7 @@ class Optimizer(nn.Module):
             norm = gradient.square().sum().sqrt()
             gradient = gradient * (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
 
-            self.steps += 1
+            self.steps.add_(1)
             self.first_moments.lerp_(gradient, 1 - _BETAS[0])
             self.second_moments.lerp_(gradient.square(), 1 - _BETAS[1])
             first_bias, second_bias = ((1 - beta**self.steps).float() for beta in _BETAS)

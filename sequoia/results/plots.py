@@ -59,8 +59,9 @@ def task_matrix(results: Results) -> Figure:
     figure.colorbar(image, label="mean test return")
 
     if width <= _MOST_NAMED_TASKS:
+        light = scores.min() + 0.6 * np.ptp(scores)
         for (row, task), score in np.ndenumerate(scores):
-            color = "black" if image.norm(score) > 0.6 else "white"
+            color = "black" if score > light else "white"
             axes.text(task, row, f"{score:.1f}", ha="center", va="center", color=color)
         for task in range(width if height > 2 else 0):
             corner = (task - 0.5, task + 0.5)

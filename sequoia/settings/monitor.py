@@ -12,6 +12,9 @@ class Monitor:
     def on_stage(self, description: str) -> None:
         """Training or testing has moved on."""
 
+    def on_compile(self) -> None:
+        """A captured function is about to be compiled."""
+
     def on_steps(self, env_steps: int, capture_seconds: float) -> None:
         """So many training steps have been spent, and so long on compiling and capturing."""
 

@@ -13,7 +13,7 @@ from sequoia.settings.assumptions import Assumptions
 
 @dataclass(frozen=True, kw_only=True)
 class SettingView:
-    """The argument of `Method.configure`. It holds no task attribute, and nothing that is hidden."""
+    """The argument of `Method.configure`. It holds no task attribute, and nothing hidden."""
 
     name: str
     assumptions: Assumptions

@@ -12,6 +12,15 @@ from sequoia.core.capture.tape import Tape
 
 Replay = Callable[[], None]
 
+# Inductor 2.13's rewrite of `weight.add_(a @ b, alpha=-lr)`, which is SGD's step, loses the alpha.
+_OPTIONS: dict[str, Any] = {"pattern_matcher": False}
+_CPU_OPTIONS: dict[str, Any] = {
+    # Calling each small kernel from Python would cost as much as running it.
+    "cpp_wrapper": True,
+    # The library's tanh takes a third of a PPO update. This one, from exp, is as close as 2e-7.
+    "cpp.use_decompose_tanh": True,
+}
+
 
 def interpreted(tape: Tape) -> Replay:
     """Replay each aten call as it was recorded."""
@@ -23,12 +32,19 @@ def compiled(tape: Tape, device: torch.device) -> Replay:
     from torch import _inductor
 
     module = fx.GraphModule({}, copy.deepcopy(tape.graph))
-    # On the CPU, calling each small kernel from Python would cost as much as running it.
-    options: dict[str, Any] = {"cpp_wrapper": True} if device.type == "cpu" else {}
+    options = _OPTIONS | _CPU_OPTIONS if device.type == "cpu" else _OPTIONS
     try:
-        examples = [*tape.inputs, *(draw() for draw in tape.draws)]
+        examples: list[Any] = [*tape.inputs, *(draw() for draw in tape.draws)]
         with torch.no_grad():
-            return _bound(_inductor.compile(module, examples, options), tape)
+            # torch.compile without its Python front end, which a tape has no use for. Unlike
+            # _inductor.compile, this entry keeps its work in the on-disk cache.
+            kernels = _inductor.standalone_compile(
+                module,
+                examples,
+                dynamic_shapes="from_example_inputs",
+                options={"config_patches": options},
+            )
+        return _bound(kernels, tape)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise CaptureError(f"compiling it failed ({type(error).__name__}: {reason})") from error

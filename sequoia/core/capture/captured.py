@@ -34,6 +34,7 @@ class Capturer:
         #: Time spent recording, compiling and checking.
         self.seconds = 0.0
         self.backends_used: set[str] = set()
+        self.compile_listeners: list[Callable[[], None]] = []
 
     def __call__(self, function: Callable[[], Any], *, repeat: int = 1) -> "Captured":
         """Return a callable that does what `repeat` calls of `function` do."""
@@ -120,6 +121,8 @@ class Captured:
             return replay
 
         if self._capturer.compiles:
+            for listener in self._capturer.compile_listeners:
+                listener()
             try:
                 return checked(backends.compiled(tape, self._capturer.device))
             except CaptureError as error:

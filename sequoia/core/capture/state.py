@@ -13,6 +13,11 @@ def storage_key(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
+def generator_key(generator: torch.Generator) -> int:
+    """Identify a generator, which can reach the dispatcher as many Python objects."""
+    return generator._cdata  # type: ignore[attr-defined]
+
+
 class SavedState:
     """Copies of buffers and generators, each taken before its first change."""
 
@@ -31,8 +36,7 @@ class SavedState:
             self._buffers[storage_key(tensor)] = (whole, whole.clone())
 
     def save_generator(self, generator: torch.Generator) -> None:
-        # One generator can reach the dispatcher as many Python objects.
-        key = generator._cdata
+        key = generator_key(generator)
         if key not in self._generators:
             self._generators[key] = (generator, generator.get_state())
 

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from sequoia.core.capture.rules import CaptureError, RefuseHostReads, is_draw, refuse_uncapturable
-from sequoia.core.capture.state import SavedState, storage_key
+from sequoia.core.capture.state import SavedState, generator_key, storage_key
 from sequoia.core.seeding import default_generator
 
 Account = Callable[[int], None]
@@ -67,7 +67,7 @@ class Tape:
             f"{draw.func}{[each for each in draw.args if not isinstance(each, Tensor)]}"
             for draw in self.draws
         ]
-        generators = [generator._cdata for generator in self.saved.generators]
+        generators = [generator_key(generator) for generator in self.saved.generators]
         return [*calls, *draws, memory, generators, dict(self.charges)]
 
 

@@ -35,8 +35,8 @@ class MountainCar(_Valley):
     """Pushes left, not at all, or right, and pays 1 for each step."""
 
     attributes: ClassVar = {
-        "force": Attribute(0.001, (0.0009, 0.0015)),
-        "gravity": Attribute(GRAVITY, (0.002, 0.0028)),
+        "force": Attribute(0.001, (0.001, 0.0015)),
+        "gravity": Attribute(GRAVITY, (0.002, 0.0027)),
         "goal_position": Attribute(0.5, (0.4, 0.55), above=LEFT_WALL, at_most=RIGHT_WALL),
         "goal_velocity": _GOAL_VELOCITY,
     }

@@ -19,14 +19,14 @@ class RunningMoments(nn.Module):
 
     def update(self, rows: Tensor) -> None:
         rows = rows.double()
-        self.count += len(rows)
+        self.count.add_(len(rows))
         share = len(rows) / self.count
         batch_mean = rows.mean(0)
         batch_variance = (rows - batch_mean).square().mean(0)
         shift = batch_mean - self.mean
         kept = (1 - share) * (self.variance + share * shift.square())
         self.variance.copy_(kept + share * batch_variance)
-        self.mean += share * shift
+        self.mean.add_(share * shift)
 
     def scaled(self, values: Tensor) -> Tensor:
         """Divide by the deviation, and clip outliers."""

@@ -8,6 +8,7 @@ from gymnasium import Space, spaces
 from torch import Tensor
 
 from sequoia.core.capture import Capturer
+from sequoia.core.devices import cpu_threads
 from sequoia.core.errors import RunError, UsageError
 from sequoia.core.method import Method
 from sequoia.core.objects import Observations
@@ -17,6 +18,9 @@ from sequoia.methods.ppo.hparams import PPOHParams
 from sequoia.methods.ppo.iteration import Iteration
 from sequoia.methods.registry import register_method
 from sequoia.settings import RLSetting, SettingView
+
+# Weights times minibatch rows. With less than this each, threads lose more time than they save.
+_WORK_FOR_A_THREAD = 16_000_000
 
 
 @register_method(name="ppo")
@@ -52,10 +56,11 @@ class PPO(Method, target_setting=RLSetting):
             self.agent.schedules.restart(self._updates_in(train_env.steps_left))
         if self.agent.reward_normalizer is not None:
             self.agent.reward_normalizer.restart_episodes()
-        while train_env.steps_left:
-            iteration = self._next_iteration(train_env)
-            self.agent.schedules.advance(iteration.samples)
-            self._setting.log(**iteration.run())
+        with cpu_threads(self._useful_threads()):
+            while train_env.steps_left:
+                iteration = self._next_iteration(train_env)
+                self.agent.schedules.advance(iteration.samples)
+                self._setting.log(**iteration.run())
         # The losses are those from before each step, so they cannot vouch for the last one.
         if not all(weight.isfinite().all() for weight in self.agent.parameters()):
             raise RunError("Training diverged in its last update: a weight is not finite.")
@@ -74,6 +79,11 @@ class PPO(Method, target_setting=RLSetting):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Load a state in place, so that captured functions go on from it. Configure first."""
         self.agent.load_state_dict(state)
+
+    def _useful_threads(self) -> int:
+        weights = sum(weight.numel() for weight in self.agent.parameters())
+        work = weights * self._rollout_steps // self.hparams.minibatches
+        return max(1, min(work // _WORK_FOR_A_THREAD, torch.get_num_threads()))
 
     def _updates_in(self, steps: int) -> int:
         return math.ceil(steps / self._rollout_steps)

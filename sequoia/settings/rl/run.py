@@ -35,6 +35,7 @@ class Run:
         self._capturer = Capturer(
             plan.setting.backend, plan.device, plan.train_steps // plan.batch_size
         )
+        self._capturer.compile_listeners += [monitor.on_compile for monitor in monitors]
         self._clock = TaskClock()
         self._curves = TrainingCurves(plan.setting.schedule, self._clock)
         self._train_budget = StepBudget("training", granted=0, on_spend=self._report_steps)

@@ -1,0 +1,176 @@
+"""The run command's flags. Names are resolved first, and simple-parsing then reads the values.
+
+Values stay text here, so that flags, files and Python all go through the options' own reading.
+"""
+
+import argparse
+import dataclasses
+import typing
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import simple_parsing
+
+from sequoia.core.errors import UsageError, shown
+from sequoia.core.names import fold, resolve_name
+from sequoia.core.options import Options, option, option_names
+from sequoia.core.setting_options import RLSettingOptions
+
+_USAGE = """sequoia --setting SETTING --method METHOD [options]
+       sequoia list
+       sequoia info NAME"""
+_ABOUT = """Train a Method through a Setting's tasks, and keep its scores, log and plots.
+`list` names the Settings, Methods and environments, and `info` describes one."""
+_EPILOG = """A Method's flags carry its name, as in --ppo.lr; `sequoia info ppo` lists them.
+Flags override files. For example:
+
+  sequoia --setting incremental_rl --method ppo --dataset CartPole-v1 --nb_tasks 5"""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    """What to run, and where to keep it."""
+
+    setting: str | None = option(None, "A Setting's name, or a YAML file.")
+    method: str | None = option(None, "A Method's name, a YAML file, or package.module:Class.")
+    output: str | None = option(None, "The run folder. Unset: a new one under runs/.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags:
+    """The text given for each option; options that were left out are absent."""
+
+    run: dict[str, str]
+    setting: dict[str, str]
+    method: dict[str, str]
+
+
+def wants_help(arguments: list[str]) -> bool:
+    return any(fold(argument) in ("_h", "__help") for argument in arguments)
+
+
+def value_of(name: str, arguments: list[str]) -> str | None:
+    """Find one flag's value, before the other flags can be known."""
+    value = None
+    for argument, following in zip(arguments, [*arguments[1:], "--"], strict=True):
+        flag, equals, attached = argument.partition("=")
+        if flag.startswith("--") and fold(flag[2:]) == name:
+            value = attached if equals else None if following.startswith("--") else following
+    return value
+
+
+def help_text(prefix: str = "", hparams: type = Options) -> str:
+    """Return the help, with a Method's flags if one is given."""
+    return _make_parser(_groups(prefix, hparams)).format_help().rstrip()
+
+
+def parse(arguments: list[str], prefix: str = "", hparams: type = Options) -> Flags:
+    """Read the flags of a run whose Method has the options `hparams`, under `prefix`."""
+    groups = _groups(prefix, hparams)
+    known = [
+        f"--{start}{name}" for start, options in groups.values() for name in option_names(options)
+    ]
+    spelled = []
+    for argument in arguments:
+        flag, equals, attached = argument.partition("=")
+        if argument.startswith("--") or f"-{flag}" in known:
+            spelled.append(resolve_name(flag, known, "flag"))
+            values = [attached] if equals else []
+        else:
+            values = [argument]
+        # The space stops argparse from taking a value such as -1e-3 for a flag.
+        spelled += [f" {value}" for value in values]
+
+    namespace = _make_parser(groups).parse_args(spelled)
+    return Flags(
+        **{
+            group: _given(
+                vars(getattr(namespace, f"{group}_flags", argparse.Namespace())), start, options
+            )
+            for group, (start, options) in groups.items()
+        }
+    )
+
+
+class _Parser(simple_parsing.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{' '.join(message.split())}. See `sequoia --help`.")
+
+    def format_help(self) -> str:
+        self._preprocessing(args=[])
+        for group in self._action_groups:
+            # simple-parsing titles a group with its destination too.
+            group.title = (group.title or "").partition(" ")[0]
+        return super().format_help()
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def _format_action_invocation(self, action: argparse.Action) -> str:
+        return ", ".join(action.option_strings)
+
+
+def _groups(prefix: str, hparams: type) -> dict[str, tuple[str, type]]:
+    return {
+        "run": ("", RunOptions),
+        "setting": ("", RLSettingOptions),
+        "method": (f"{prefix}.", hparams),
+    }
+
+
+def _make_parser(groups: Mapping[str, tuple[str, type]]) -> _Parser:
+    parser = _Parser(
+        prog="sequoia",
+        usage=_USAGE,
+        description=_ABOUT,
+        epilog=_EPILOG,
+        allow_abbrev=False,
+        formatter_class=_Formatter,
+    )
+    for group, (start, options) in groups.items():
+        fields = [
+            (
+                each.name,
+                list[str] | None,
+                simple_parsing.field(
+                    default=None, nargs="*", help=describe(each).replace("%", "%%")
+                ),
+            )
+            for each in dataclasses.fields(options)
+            if each.init
+        ]
+        if fields:
+            as_text = dataclasses.make_dataclass(
+                group, fields, namespace={"__doc__": options.__doc__}
+            )
+            parser.add_arguments(as_text, dest=f"{group}_flags", prefix=start)
+    return parser
+
+
+def describe(field: dataclasses.Field[Any]) -> str:
+    """Return an option's help, with its default."""
+    default = field.default
+    if isinstance(default, bool):
+        default = str(default).lower()
+    elif isinstance(default, tuple):
+        default = ",".join(map(str, default))
+    has_default = default not in (None, dataclasses.MISSING)
+    return (
+        f"{field.metadata.get('help', '')}{f' Default: {default}.' if has_default else ''}".strip()
+    )
+
+
+def _given(parsed: Mapping[str, list[str] | None], start: str, options: type) -> dict[str, str]:
+    given = {}
+    for name, words in parsed.items():
+        if words is None:
+            continue
+        words = [word.removeprefix(" ") for word in words]
+        if not words and typing.get_type_hints(options)[name] in (bool, bool | None):
+            words = ["true"]
+        if not "".join(words).strip():
+            raise UsageError(f"--{start}{name} needs a value.")
+        if options is RunOptions and len(words) > 1:
+            raise UsageError(f"--{name} takes one value, and got {shown(words)}.")
+        # The shell splits a list, or a schedule that holds spaces.
+        given[name] = " ".join(words)
+    return given

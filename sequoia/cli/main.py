@@ -1,0 +1,62 @@
+"""The entry point: picks the command, and turns errors into messages and exit codes."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import sequoia
+from sequoia.cli import flags
+from sequoia.core.errors import RunError, UsageError
+from sequoia.core.names import resolve_name
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Return 0 for success, 2 for a mistake of the user's, and 1 for any other failure."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    # As under `python -m`, a Method's module may lie in the working folder.
+    sys.path.append(os.getcwd())
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _tell(f"note: {message}")
+            _dispatch(arguments)
+    except UsageError as error:
+        _tell(f"error: {error}")
+        return 2
+    except RunError as error:
+        _tell(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        _tell("interrupted")
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return 0
+
+
+def _dispatch(arguments: list[str]) -> None:
+    # The commands are imported late, since they load torch and the help does not need it.
+    if arguments == ["--version"]:
+        print(f"sequoia {sequoia.__version__}")
+    elif not arguments or (flags.wants_help(arguments) and not flags.value_of("method", arguments)):
+        print(flags.help_text())
+    elif arguments[0].startswith("-"):
+        from sequoia.cli.run import run
+
+        run(arguments)
+    else:
+        command = resolve_name(arguments[0], ["list", "info"], "command")
+        from sequoia.cli import catalog
+
+        if command == "list" and not arguments[1:]:
+            catalog.list_all()
+        elif command == "info" and len(arguments) == 2:
+            catalog.describe(arguments[1])
+        else:
+            raise UsageError(f"Expected `list` or `info NAME`, not `{' '.join(arguments)}`.")
+
+
+def _tell(message: str) -> None:
+    print(f"sequoia: {message}", file=sys.stderr)

@@ -1,0 +1,43 @@
+"""The run command."""
+
+import os
+import re
+from datetime import datetime
+from pathlib import Path
+
+from sequoia.cli import flags
+from sequoia.cli.progress import ProgressDisplay
+from sequoia.core.errors import UsageError
+from sequoia.experiments import run_in_folder
+from sequoia.experiments.config_files import choose_method, choose_setting
+
+
+def run(arguments: list[str]) -> None:
+    """Train one Method on one Setting, keep the run, and print its summary."""
+    method_name = flags.value_of("method", arguments)
+    if not method_name:
+        # A misspelt --method is the likelier mistake, and parsing names it.
+        flags.parse([each for each in arguments if not re.match(r"--[^=]*\.", each)])
+        raise UsageError("--method is required. `sequoia list` names the Methods.")
+    method_choice = choose_method(method_name)
+    prefix, hparams = method_choice.prefix, method_choice.method_class.HParams
+    if flags.wants_help(arguments):
+        print(flags.help_text(prefix, hparams))
+        return
+
+    given = flags.parse(arguments, prefix, hparams)
+    if "setting" not in given.run:
+        raise UsageError("--setting is required. `sequoia list` names the Settings.")
+    setting = choose_setting(given.run["setting"]).build(given.setting)
+    method = method_choice.build(given.method)
+    output = given.run.get("output") or _new_folder(f"{setting.name}_{prefix}_seed{setting.seed}")
+
+    with ProgressDisplay() as progress:
+        results = run_in_folder(setting, method, output, monitors=[progress])
+    print(f"{results.summary()}\nResults, log and plots: {output}")
+
+
+def _new_folder(name: str) -> Path:
+    # The process id tells apart the runs that a script starts in the same second.
+    stamped = f"{datetime.now():%Y%m%d-%H%M%S}_{name}_{os.getpid()}"
+    return Path("runs", re.sub(r"[^\w-]", "_", stamped))

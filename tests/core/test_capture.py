@@ -1,0 +1,191 @@
+import copy
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from sequoia import UsageError
+from sequoia.core.capture import Capturer, backends, charge
+from sequoia.core.capture.choice import BATCHES_THAT_REPAY_COMPILING, choose_backend
+from sequoia.methods import CaptureError, capture
+from tests.helpers import CPU, on_gpu
+
+REPLAYING = [
+    ("recorded", "cpu"),
+    ("compile", "cpu"),
+    on_gpu("graph", "cuda"),
+    on_gpu("compile", "cuda"),
+]
+
+
+def regression(device):
+    """A training step with torch's own backward pass and optimiser, and two generators."""
+    torch.manual_seed(0)
+    model = torch.nn.Linear(3, 1).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    generator = torch.Generator(device).manual_seed(1)
+
+    def step():
+        x = torch.randn(8, 3, generator=generator, device=device)
+        loss = (model(x)[:, 0] - x.sum(1) + torch.rand_like(x[:, 0])).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return {"loss": loss.detach()}
+
+    return model, step
+
+
+@pytest.mark.parametrize(("backend", "device"), REPLAYING)
+def test_replays_equal_plain_calls_with_no_free_learning(backend, device):
+    plain_model, step = regression(device)
+    plain_losses = [step()["loss"].item() for _ in range(12)][2::3]
+    model, step = regression(device)
+    captured = capture(step, backend=backend, device=device, repeat=3)
+    assert [captured()["loss"].item() for _ in range(4)] == pytest.approx(plain_losses, rel=1e-4)
+    torch.testing.assert_close(model.weight, plain_model.weight)
+
+
+def test_a_replay_skips_python_and_is_charged_first():
+    total, calls, charged = torch.zeros(1), [], []
+
+    def account(amount):
+        charged.append((amount, total.item()))
+
+    def step():
+        calls.append(None)
+        charge(account, 5)
+        total.add_(1)
+
+    captured = capture(step, backend="recorded", repeat=2)
+    captured(), captured()
+    calls.clear()
+    captured()
+    assert not calls
+    assert charged == [(10, 0), (10, 2), (10, 4)]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda x: x.sum().item(), "reads a tensor's value"),
+        (lambda x: 1 if x.sum() > 0 else 2, "reads a tensor's value"),
+        (lambda x: x[x.argmax()], "reads a tensor's value"),
+        (lambda x: torch.distributions.Normal(x, x), "reads a tensor's value"),
+        (lambda x: x[x > 0], "boolean mask"),
+        (lambda x: x.nonzero(), "output shape depends"),
+        (lambda x: x + torch.tensor([1.0]), "host data"),
+        (lambda x: x.tolist(), r"\.tolist"),
+        (lambda x: x.numpy(), r"\.numpy"),
+        (lambda x: torch.normal(x, x), "samples with"),
+        (lambda x: x.multinomial(1), "samples with"),
+        (lambda x: 1.5, "must return None, or tensors"),
+    ],
+)
+def test_what_a_graph_cannot_replay_is_refused_and_undone(fault, message):
+    x = torch.ones(3)
+    with pytest.raises(CaptureError, match=message):
+        capture(lambda: fault(x.add_(1)), backend="recorded")()
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_rebound_state_is_refused():
+    state = SimpleNamespace(x=torch.zeros(2))
+    with pytest.raises(CaptureError, match="keeps a tensor that it made"):
+        capture(lambda: setattr(state, "x", state.x + 1), backend="recorded")()
+
+
+def test_a_python_counter_is_refused():
+    x, counter = torch.zeros(2), iter(range(9))
+    with pytest.raises(CaptureError, match="Python value that changes"):
+        capture(lambda: x.add_(next(counter)), backend="recorded")()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [(0.5, 0.25, r"0\.5.*became.*0\.25"), (torch.ones(1), torch.ones(1), "Update them in place")],
+)
+def test_a_coefficient_reassigned_between_calls_is_refused(first, second, message):
+    state = SimpleNamespace(x=torch.zeros(2), rate=first)
+    captured = capture(lambda: state.x.add_(state.rate), backend="recorded")
+    captured()
+    state.rate = second
+    with pytest.raises(CaptureError, match=message):
+        captured()
+
+
+def test_a_reloaded_optimiser_is_refused():
+    weight = torch.nn.Parameter(torch.ones(2))
+    optimizer = torch.optim.Adam([weight], lr=torch.tensor(0.1), fused=True)
+
+    def step():
+        weight.square().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    step()
+    captured = capture(step, backend="recorded")
+    captured()
+    optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    with pytest.raises(CaptureError, match="Update them in place"):
+        captured()
+
+
+def test_batch_norm_statistics_gain_nothing_from_the_checks():
+    layer, x = torch.nn.BatchNorm1d(1, momentum=0.5), torch.tensor([[1.0], [3.0]])
+    capture(lambda: layer(x), backend="recorded")()
+    assert layer.running_mean.item() == 1.0
+
+
+@pytest.fixture
+def faulty_compiler(monkeypatch):
+    """A compiler whose kernels do nothing."""
+    monkeypatch.setattr(backends, "compiled", lambda tape, device: lambda: None)
+
+
+def test_a_faulty_replay_fails_the_backend_that_was_asked_for(faulty_compiler):
+    weight = torch.ones(4)
+    with pytest.raises(CaptureError, match="differs from the function"):
+        capture(lambda: weight.sub_(1e-4), backend="compile", device="cpu")()
+    with pytest.raises(CaptureError, match="in an output"):
+        capture(lambda: weight * 2, backend="compile", device="cpu")()
+    assert weight.tolist() == [1] * 4
+
+
+def test_auto_falls_back_from_a_faulty_replay_and_says_so(faulty_compiler):
+    x, capturer = torch.zeros(1), Capturer("auto", CPU)
+    captured = capturer(lambda: x.add_(1), repeat=2)
+    with pytest.warns(UserWarning, match="differs from the function.*eagerly instead"):
+        captured()
+    captured()
+    assert (x.item(), capturer.used) == (4, "eager")
+
+
+@pytest.mark.parametrize("device", ["cpu", on_gpu("cuda")])
+def test_a_faulty_graph_fails(monkeypatch, device):
+    x = torch.zeros(1, device=device)
+    capturer = Capturer("recorded", x.device)
+    capturer.backend = "graph"
+    monkeypatch.setattr(backends, "graphed", lambda replay, tape, device: lambda: x.add_(1))
+    with pytest.raises(CaptureError, match=r"graph backend.*differs"):
+        capturer(lambda: x.add_(1), repeat=2)()
+    assert x.item() == 0
+
+
+@pytest.mark.gpu
+def test_a_graph_refuses_a_stray_cpu_tensor():
+    x, rate = torch.zeros(2, device="cuda"), torch.tensor(0.5)
+    with pytest.raises(CaptureError, match="on cpu"):
+        Capturer("graph", x.device, batches=1)(lambda: x.add_(rate))()
+
+
+def test_auto_follows_the_device_the_budget_and_the_tools(monkeypatch):
+    enough = BATCHES_THAT_REPAY_COMPILING
+    assert choose_backend("auto", CPU, enough) == "compile"
+    assert choose_backend("auto", CPU, enough - 1) == "eager"
+    assert choose_backend("auto", torch.device("cuda"), 10) == "graph"
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.warns(UserWarning, match=r"needs a C\+\+ compiler"):
+        assert choose_backend("auto", CPU, enough) == "eager"
+    with pytest.raises(UsageError, match=r"needs a C\+\+ compiler"):
+        Capturer("compile", CPU)

@@ -1,0 +1,80 @@
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pytest
+
+from sequoia import Options, Schedule, UsageError, option
+from sequoia.core.names import resolve_keys, resolve_name
+from sequoia.core.options import options_as_json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample(Options):
+    size: int = option(1, at_least=1)
+    rate: float = option(0.1, above=0, at_most=1)
+    limit: int | None = None
+    flag: bool = False
+    widths: tuple[int, ...] = option((2,), at_least=1)
+    mode: Literal["fast_one", "slow"] = "slow"
+    lr: Schedule = option(0.1, at_least=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        *[("size", each, 100000) for each in ("1e5", "100_000", 1e5, " 100000.0 ", "1E+5")],
+        ("size", np.int64(7), 7),
+        ("size", "010", 10),
+        ("rate", "1e-3", 0.001),
+        ("rate", 1, 1.0),
+        ("limit", "null", None),
+        ("flag", "Yes", True),
+        ("flag", "False", False),
+        *[("widths", each, (3, 4)) for each in ("3,4", "[3, 4]", "3 4", ["3", 4])],
+        ("widths", 3, (3,)),
+        ("mode", "Fast-One", "fast_one"),
+    ],
+)
+def test_values_are_converted(name, given, expected):
+    value = getattr(Sample(**{name: given}), name)
+    assert (value, type(value)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "message"),
+    [
+        ("size", 0, "size must be at least 1, not 0"),
+        ("size", "1.5", "whole number, not '1.5'"),
+        ("size", True, "must be a number, not True"),
+        ("size", "1,000", "must be a number, not '1,000'"),
+        ("size", None, "must be a number, not None"),
+        ("size", "1e30", "at most 1e"),
+        *[("size", each, "finite") for each in ("nan", "inf", "sNaN", "1e999999999", np.inf)],
+        ("rate", 0, "above 0"),
+        ("rate", 1.5, "at most 1"),
+        ("flag", "maybe", "true or false"),
+        ("widths", "3,0", "at least 1"),
+        ("mode", "slwo", "Did you mean 'slow'"),
+        ("lr", "linear(1,-1)", "at least 0"),
+        ("sise", 1, "Unknown option 'sise'. Did you mean 'size'"),
+    ],
+)
+def test_bad_values_are_named(name, given, message):
+    with pytest.raises(UsageError, match=message):
+        Sample(**{name: given})
+
+
+def test_options_read_back_from_json():
+    options = Sample(size=3, widths=(5, 6), lr="[[0,1],[10,0]]", flag=True)
+    assert Sample(**options_as_json(options)) == options
+
+
+def test_a_bare_name_is_pointed_to_its_prefixed_form():
+    with pytest.raises(UsageError, match=r"Did you mean '--ppo\.lr'"):
+        resolve_name("--lr", ["--seed", "--ppo.lr"], "flag")
+
+
+def test_two_spellings_of_a_key_are_refused():
+    with pytest.raises(UsageError, match="'nb_tasks' is given twice"):
+        resolve_keys({"nb-tasks": 1, "NB_TASKS": 2}, ["nb_tasks"], "key")

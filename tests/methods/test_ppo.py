@@ -1,0 +1,168 @@
+import copy
+import dataclasses
+
+import pytest
+import torch
+
+from sequoia import RunError, UsageError
+from sequoia.core.capture import backends, captured
+from sequoia.envs.native import NATIVE_ENVS
+from sequoia.methods import PPO
+from sequoia.settings import (
+    ContinualRLSetting,
+    DiscreteTaskAgnosticRLSetting,
+    IncrementalRLSetting,
+    MultiTaskRLSetting,
+    TaskIncrementalRLSetting,
+)
+from sequoia.settings.rl.tree import SETTINGS
+from tests.helpers import assert_same_state, on_gpu, small, without_times
+
+SHORT = {"horizon": 8, "epochs": 2, "minibatches": 3, "ent_coef": "linear(0.1,0)"}
+CASES = [
+    *[(setting, "CartPole-v1", {}) for setting in SETTINGS.values()],
+    *[
+        (DiscreteTaskAgnosticRLSetting, name, {"normalize_observations": True})
+        for name in NATIVE_ENVS
+    ],
+    (MultiTaskRLSetting, "Pendulum-v1", {"multihead": True, "normalize_rewards": False}),
+    (TaskIncrementalRLSetting, "Acrobot-v1", {"multihead": True, "deterministic": False}),
+]
+
+
+def run(setting, dataset, options, backend, device="cpu"):
+    # Rollouts take 32 steps: tasks switch inside them, at 78 and 156, and 234 leaves a rest.
+    method = PPO(**SHORT, **options)
+    chosen = small(
+        setting,
+        dataset=dataset,
+        nb_tasks=3,
+        train_steps_per_task=78,
+        device=device,
+        backend=backend,
+    )
+    results = chosen.apply(method)
+    assert results.backend == backend
+    return method, results
+
+
+@pytest.mark.parametrize(("backend", "device"), [("recorded", "cpu"), on_gpu("graph", "cuda")])
+@pytest.mark.parametrize(("setting", "dataset", "options"), CASES)
+def test_replays_give_exactly_the_eager_run(setting, dataset, options, backend, device):
+    eager_method, eager = run(setting, dataset, options, "eager", device)
+    method, results = run(setting, dataset, options, backend, device)
+    assert_same_state(method.state_dict(), eager_method.state_dict())
+    assert without_times(results.train_log) == without_times(eager.train_log)
+    assert dataclasses.replace(results, backend="eager", config=eager.config) == eager
+    assert results.env_steps["train"] == (228 if setting.assumptions.fits_each_task else 232)
+
+
+@pytest.mark.parametrize(("backend", "device"), [("compile", "cpu"), on_gpu("graph", "cuda")])
+@pytest.mark.parametrize(
+    "case",
+    [
+        (ContinualRLSetting, "CartPole-v1", {"normalize_observations": True}),
+        (MultiTaskRLSetting, "Pendulum-v1", {"multihead": True}),
+    ],
+)
+@pytest.mark.filterwarnings("error:A CUDA graph holds uncompiled")
+def test_compiled_kernels_follow_the_eager_run(case, backend, device, monkeypatch):
+    monkeypatch.setattr(captured, "compiling_pays", lambda device, batches: True)
+    eager_method, eager = run(*case, "eager", device)
+    method, results = run(*case, backend, device)
+    torch.testing.assert_close(method.state_dict(), eager_method.state_dict(), atol=1e-3, rtol=1e-3)
+    for ours, theirs in zip(results.training_curves, eager.training_curves, strict=True):
+        assert (ours.steps, ours.episodes) == (theirs.steps, theirs.episodes)
+        assert ours.mean_returns == pytest.approx(theirs.mean_returns, rel=1e-3)
+
+
+def test_a_task_switch_captures_nothing_anew(monkeypatch):
+    built, interpreted = [], backends.interpreted
+    monkeypatch.setattr(
+        backends, "interpreted", lambda tape: built.append(tape) or interpreted(tape)
+    )
+    run(IncrementalRLSetting, "CartPole-v1", {}, "recorded")
+    assert len(built) == 3
+
+
+@pytest.mark.gpu
+def test_the_stages_never_wait_for_the_gpu():
+    class Watched(PPO):
+        def fit(self, train_env, valid_env):
+            iteration = self._next_iteration(train_env)
+            iteration.run(), iteration.run()
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                for stage in iteration._stages:
+                    stage()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+
+    setting = small(nb_tasks=1, train_steps_per_task=96, device="cuda", backend="graph")
+    assert setting.apply(Watched(**SHORT)).env_steps["train"] == 96
+
+
+def test_testing_changes_nothing_that_is_trained():
+    options = {**SHORT, "normalize_observations": True, "deterministic": False}
+    few, many = PPO(**options), PPO(**options)
+    small(test_episodes_per_task=1).apply(few), small(test_episodes_per_task=9).apply(many)
+    states = [method.state_dict() for method in (few, many)]
+    assert_same_state(
+        *({k: v for k, v in each.items() if "test_random" not in k} for each in states)
+    )
+
+
+def test_a_state_loads_in_place_under_a_capture():
+    class Rewinds(PPO):
+        def fit(self, train_env, valid_env):
+            saved = copy.deepcopy(self.state_dict())
+            for value in self.agent.parameters():
+                value.detach().zero_()
+            self.load_state_dict(saved)
+            super().fit(train_env, valid_env)
+
+    plain, rewound = PPO(**SHORT), Rewinds(**SHORT)
+    small().apply(plain), small(backend="recorded").apply(rewound)
+    assert_same_state(plain.state_dict(), rewound.state_dict())
+
+
+def test_one_instance_starts_afresh_in_each_run():
+    method = PPO(**SHORT)
+    assert small(backend="recorded").apply(method) == small(backend="recorded").apply(method)
+
+
+def test_the_critic_bootstraps_through_a_time_limit():
+    # Every step pays 1 and every episode is cut after 2, so only a bootstrap reaches 1 / (1 - 0.8).
+    method = PPO(gamma=0.8, normalize_rewards=False, horizon=8, lr="linear(0.02,0)")
+    small(nb_tasks=1, max_episode_steps=2, batch_size=16, train_steps_per_task=5000).apply(method)
+    assert method.agent.model.value(torch.zeros(1, 4), None).item() == pytest.approx(5, abs=0.1)
+
+
+def test_it_learns_contradicting_tasks_with_a_head_for_each():
+    tasks = [{}, {"force_mag": -10}]
+    setting = MultiTaskRLSetting(
+        train_task_schedule=tasks, train_steps_per_task=40_000, device="cpu"
+    )
+    assert min(setting.apply(PPO(multihead=True)).objective_matrix[0]) > 150
+
+
+def test_a_batch_of_one_and_a_rollout_of_one():
+    results = small(batch_size=1, train_steps_per_task=9).apply(PPO(horizon=4))
+    assert [line["env_steps"] for line in results.train_log] == [4, 8, 9, 13, 17, 18]
+
+
+def test_options_that_cannot_work_are_refused():
+    with pytest.raises(UsageError, match="labels in testing, which incremental_rl hides"):
+        small().apply(PPO(multihead=True))
+    with pytest.raises(UsageError, match="minibatches is 200, but a rollout has only 128"):
+        small().apply(PPO(minibatches=200))
+    with pytest.raises(UsageError, match="Did you mean 'gamma'"):
+        PPO(gama=0.9)
+
+
+@pytest.mark.parametrize("dataset", ["CartPole-v1", "Pendulum-v1"])
+@pytest.mark.parametrize("backend", ["eager", "recorded"])
+def test_a_loss_that_is_not_finite_stops_the_run(dataset, backend):
+    method = PPO(horizon=8, lr=[[64, 0.001], [65, 1e30]])
+    with pytest.raises(RunError, match=r"diverged at step 96, in task 1 .*value_loss is (nan|inf)"):
+        small(dataset=dataset, backend=backend).apply(method)

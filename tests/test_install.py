@@ -1,0 +1,31 @@
+"""The package installs, and runs its main job, away from the checkout."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_runs_the_main_job(tmp_path, source):
+    def run(*command):
+        subprocess.run(command, cwd=tmp_path, check=True)
+
+    run(sys.executable, "-m", "venv", "env")
+    pip, requirement = tmp_path / "env/bin/pip", f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        run("git", "clone", "--quiet", ROOT, "clone")
+        run(pip, "wheel", "--quiet", "--no-deps", "./clone")
+        (requirement,) = tmp_path.glob("sequoia_crl-*.whl")
+    run(pip, "install", "--quiet", "--constraint", ROOT / "constraints.txt", requirement)
+    job = ["--setting", ROOT / "settings/cartpole_incremental.yaml", "--method", "ppo"]
+    run(tmp_path / "env/bin/sequoia", *job, "--output", "run")
+
+    results = json.loads((tmp_path / "run/results.json").read_text())
+    assert results["backend"] in ("compile", "graph")
+    assert results["objective"] > 400
+    assert (tmp_path / "run/task_matrix.png").exists()
