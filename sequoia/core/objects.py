@@ -7,6 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from sequoia.core.nested import leaves, map_leaves
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -16,12 +18,12 @@ class Batch:
         """Return a field by its name, or the batch of the given rows."""
         if isinstance(key, str):
             return vars(self)[key]
-        return self._map(lambda values: values[key])
+        return self.map(lambda values: values[key])
 
     @property
     def batch_size(self) -> int:
         """The number of rows."""
-        return len(getattr(self, fields(self)[0].name))
+        return len(leaves(getattr(self, fields(self)[0].name))[0])
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Apply `Tensor.to` to each field. Labels and flags keep their types."""
@@ -31,26 +33,29 @@ class Batch:
             moved = tensor.to(*args, **kwargs)
             return moved if tensor.is_floating_point() else tensor.to(moved.device)
 
-        return self._map(move)
+        return self.map(move)
 
     def detach(self) -> Self:
         """Return the batch without its autograd graph."""
-        return self._map(lambda values: values.detach() if torch.is_tensor(values) else values)
+        return self.map(lambda values: values.detach() if torch.is_tensor(values) else values)
 
     def numpy(self) -> Self:
         """Return the batch with NumPy arrays for tensors."""
-        return self._map(lambda values: torch.as_tensor(values).numpy(force=True))
+        return self.map(lambda values: torch.as_tensor(values).numpy(force=True))
 
-    def _map(self, function: Callable[[Any], Any]) -> Self:
-        present = {name: values for name, values in vars(self).items() if values is not None}
-        return replace(self, **{name: function(values) for name, values in present.items()})
+    def map(self, function: Callable[[Any], Any]) -> Self:
+        """Return the batch with `function` applied to each tensor."""
+        return replace(self, **map_leaves(function, vars(self)))
 
 
 @dataclass(frozen=True, eq=False)
 class Observations(Batch):
-    """What a Method sees. `done` marks a row whose `x` begins a new episode."""
+    """What a Method sees. `done` marks a row whose `x` begins a new episode.
 
-    x: Tensor
+    For a Dict or Tuple space, `x` is a dict or tuple of tensors.
+    """
+
+    x: Any
     task_labels: Tensor | None = None
     done: Tensor | None = None
     action_mask: Tensor | None = None
@@ -70,4 +75,4 @@ class Rewards(Batch):
     y: Tensor
     terminated: Tensor | None = None
     truncated: Tensor | None = None
-    final_x: Tensor | None = None
+    final_x: Any = None

@@ -25,6 +25,8 @@ class BatchedEnv(nn.Module):
     `clock` is the task clock that its steps advance, if they advance one.
     """
 
+    is_native = True
+
     def __init__(
         self,
         dynamics: Dynamics,

@@ -16,6 +16,7 @@ from sequoia.envs.budget import StepBudget
 DESCRIPTIONS = (
     "num_envs",
     "device",
+    "is_native",
     "observation_space",
     "action_space",
     "reward_space",

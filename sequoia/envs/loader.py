@@ -19,6 +19,8 @@ class GymDataLoader(DataLoader[Observations], VectorEnv):
 
     dataset: EnvDataset
     device: torch.device
+    #: Whether the steps are tensor operations, which a captured function may take.
+    is_native: bool
     reward_space: Space
     single_reward_space: Space
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from sequoia.core.seeding import RandomStream
 from sequoia.methods.models.actor_critic import ActorCritic
 from sequoia.methods.models.distributions import Categorical, Gaussian
+from sequoia.methods.models.encoders import InputLayout
 from sequoia.methods.models.normalizers import ObservationNormalizer, RewardNormalizer
 from sequoia.methods.ops.losses import clipped_surrogate_loss, value_loss
 from sequoia.methods.ops.returns import generalized_advantages
@@ -116,8 +117,8 @@ def test_rewards_are_scaled_by_discounted_sums_that_restart_with_the_episode():
 @pytest.mark.parametrize("space", [spaces.Discrete(3), spaces.Box(-1, 1, (2,))])
 def test_only_the_heads_of_the_tasks_in_a_batch_get_gradients(space):
     model, x, labels = (
-        ActorCritic(4, space, [8], heads=3),
-        torch.randn(4, 4),
+        ActorCritic(InputLayout(spaces.Box(-9, 9, (4,))), space, [8], heads=3),
+        (torch.randn(4, 4),),
         torch.tensor([0, 2, 2, 0]),
     )
     policy = model.policy(x, labels)

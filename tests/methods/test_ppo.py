@@ -93,7 +93,7 @@ def test_the_stages_never_wait_for_the_gpu():
             iteration.run(), iteration.run()
             torch.cuda.set_sync_debug_mode("error")
             try:
-                for stage in iteration._stages:
+                for stage in iteration.stages:
                     stage()
             finally:
                 torch.cuda.set_sync_debug_mode("default")
@@ -135,7 +135,7 @@ def test_the_critic_bootstraps_through_a_time_limit():
     # Every step pays 1 and every episode is cut after 2, so only a bootstrap reaches 1 / (1 - 0.8).
     method = PPO(gamma=0.8, normalize_rewards=False, horizon=8, lr="linear(0.02,0)")
     small(nb_tasks=1, max_episode_steps=2, batch_size=16, train_steps_per_task=5000).apply(method)
-    assert method.agent.model.value(torch.zeros(1, 4), None).item() == pytest.approx(5, abs=0.1)
+    assert method.agent.model.value((torch.zeros(1, 4),), None).item() == pytest.approx(5, abs=0.1)
 
 
 def test_it_learns_contradicting_tasks_with_a_head_for_each():

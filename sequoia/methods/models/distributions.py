@@ -1,6 +1,7 @@
 """Action distributions that never wait for the device, as those of torch.distributions do."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -18,7 +19,9 @@ class Categorical:
         self.log_probs = logits.log_softmax(1)
 
     def sample(self, random: RandomStream) -> Tensor:
-        gumbel = -(-random.uniform(*self.log_probs.shape).log()).log()
+        # A draw of exactly 0 would rule its choice out, even the only legal one.
+        uniform = random.uniform(*self.log_probs.shape).clamp(min=1e-10)
+        gumbel = -(-uniform.log()).log()
         return (self.log_probs + gumbel).argmax(1)
 
     def mode(self) -> Tensor:
@@ -52,3 +55,26 @@ class Gaussian:
 
     def entropy(self) -> Tensor:
         return (self.log_std + 0.5 + _LOG_SQRT_TAU).sum(1)
+
+
+class Branched:
+    """An independent choice for each branch. Actions have shape [rows, branches]."""
+
+    def __init__(self, logits: Sequence[Tensor]) -> None:
+        self.branches = [Categorical(each) for each in logits]
+
+    def sample(self, random: RandomStream) -> Tensor:
+        return torch.stack([branch.sample(random) for branch in self.branches], dim=1)
+
+    def mode(self) -> Tensor:
+        return torch.stack([branch.mode() for branch in self.branches], dim=1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        chosen = zip(self.branches, actions.unbind(1), strict=True)
+        return torch.stack([branch.log_prob(each) for branch, each in chosen]).sum(0)
+
+    def entropy(self) -> Tensor:
+        return torch.stack([branch.entropy() for branch in self.branches]).sum(0)
+
+
+Distribution = Categorical | Gaussian | Branched

@@ -1,11 +1,12 @@
 """Everything that PPO carries from one rollout to the next."""
 
-import math
+from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from sequoia.core.seeding import RandomStream, derive_seed, seeded_globals
 from sequoia.methods.models.actor_critic import ActorCritic
+from sequoia.methods.models.encoders import InputLayout, Inputs
 from sequoia.methods.models.normalizers import ObservationNormalizer, RewardNormalizer
 from sequoia.methods.optimizer import Optimizer
 from sequoia.methods.ppo.hparams import PPOHParams
@@ -18,16 +19,18 @@ class Agent(nn.Module):
 
     def __init__(self, hparams: PPOHParams, setting: SettingView) -> None:
         super().__init__()
-        self.inputs = math.prod(setting.observation_space.x.shape)
+        self.layout = InputLayout(setting.observation_space.x)
         heads = (setting.nb_tasks or 1) if hparams.multihead else 1
         with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
-            self.model = ActorCritic(self.inputs, setting.action_space, hparams.hidden, heads)
+            self.model = ActorCritic(self.layout, setting.action_space, hparams.hidden, heads)
         self.optimizer = Optimizer(self.model.parameters(), hparams.max_grad_norm)
         self.schedules = ScheduleBuffers(
             {"lr": hparams.lr, "ent_coef": hparams.ent_coef, "clip": hparams.clip}
         )
         self.observation_normalizer = (
-            ObservationNormalizer(self.inputs) if hparams.normalize_observations else None
+            ObservationNormalizer(self.layout.vector_size)
+            if hparams.normalize_observations
+            else None
         )
         self.reward_normalizer = (
             RewardNormalizer(setting.batch_size, hparams.gamma)
@@ -38,11 +41,11 @@ class Agent(nn.Module):
         self.test_random = RandomStream(derive_seed(setting.seed, "testing"), setting.device)
         self.to(setting.device)
 
-    def encode(self, x: Tensor, *, learn: bool = False) -> Tensor:
+    def encode(self, x: Any, *, learn: bool = False) -> Inputs:
         """Turn observations into the networks' inputs. With `learn`, the normaliser sees them."""
-        x = x.flatten(1)
-        if self.observation_normalizer is None:
-            return x
-        if learn:
-            self.observation_normalizer.update(x)
-        return self.observation_normalizer(x)
+        vector, *images = self.layout(x)
+        if self.observation_normalizer is not None:
+            if learn:
+                self.observation_normalizer.update(vector)
+            vector = self.observation_normalizer(vector)
+        return (vector, *images)

@@ -1,17 +1,15 @@
 """One rollout and its update, as functions over static buffers that any backend can run."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from sequoia.envs import GymDataLoader
+from sequoia.methods.models.encoders import Inputs
 from sequoia.methods.ops.losses import clipped_surrogate_loss, standardized, value_loss
 from sequoia.methods.ops.returns import generalized_advantages
 from sequoia.methods.ppo.agent import Agent
 from sequoia.methods.ppo.hparams import PPOHParams
+from sequoia.methods.ppo.rollout import Capture, Rollout
 
 LOGGED_TERMS = (
     "policy_loss",
@@ -31,14 +29,10 @@ class Iteration:
     """Collects `horizon` steps from every environment, then trains on them."""
 
     def __init__(
-        self,
-        agent: Agent,
-        hparams: PPOHParams,
-        env: GymDataLoader,
-        horizon: int,
-        capture: Callable[..., Callable[[], Any]],
+        self, agent: Agent, hparams: PPOHParams, env: GymDataLoader, horizon: int, capture: Capture
     ) -> None:
-        self.agent, self.hparams, self.env, self.horizon = agent, hparams, env, horizon
+        self.agent, self.hparams, self.env = agent, hparams, env
+        self.rollout = Rollout(agent, env, horizon, capture)
         self.samples = horizon * env.num_envs
         # A short last rollout makes fewer minibatches, not smaller and noisier ones.
         self.minibatches = max(1, hparams.minibatches * horizon // hparams.horizon)
@@ -48,110 +42,63 @@ class Iteration:
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros(shape, dtype=dtype, device=env.device)
 
-        space, steps = env.single_action_space, (horizon, env.num_envs)
-        self.x, self.next_x = zeros(*steps, agent.inputs), zeros(*steps, agent.inputs)
-        self.labels = zeros(*steps, dtype=torch.int64)
-        if isinstance(space, spaces.Discrete):
-            self.actions = zeros(*steps, dtype=torch.int64)
-        else:
-            self.actions = zeros(*steps, spaces.flatdim(space))
-        self.log_probs, self.rewards = zeros(*steps), zeros(*steps)
-        self.terminated = zeros(*steps, dtype=torch.bool)
-        self.truncated = zeros(*steps, dtype=torch.bool)
-        self.advantages, self.returns = zeros(*steps), zeros(*steps)
+        self.advantages, self.returns = zeros(self.samples), zeros(self.samples)
         self.minibatch_rows = zeros(gradient_steps, self.minibatch_size, dtype=torch.int64)
         self.terms = zeros(gradient_steps, len(LOGGED_TERMS))
-        # Positions are tensors, so that one captured step serves every position.
-        self.step_index = zeros(1, dtype=torch.int64)
         self.minibatch_index = zeros(1, dtype=torch.int64)
-
-        self._stages = (
-            capture(self.collect_step, repeat=horizon),
+        self.stages = (
+            self.rollout.collect,
             capture(self.prepare_update),
             capture(self.train_minibatch, repeat=gradient_steps),
         )
 
     def run(self) -> dict[str, float]:
         """Collect and train. Return each logged term's mean, which is the only host sync."""
-        for stage in self._stages:
+        for stage in self.stages:
             stage()
         return dict(zip(LOGGED_TERMS, self.terms.double().mean(0).tolist(), strict=True))
 
     @torch.no_grad()
-    def collect_step(self) -> None:
-        agent = self.agent
-        observations = self.env.observe()
-        x = agent.encode(observations.x, learn=True)
-        policy = agent.model.policy(x, observations.task_labels)
-        actions = policy.sample(agent.random)
-        _, outcome, terminated, truncated, _ = self.env.step(
-            agent.model.action_head.to_env(actions)
-        )
-        assert outcome.final_x is not None
-        rewards = outcome.y
-        if agent.reward_normalizer is not None:
-            rewards = agent.reward_normalizer(rewards, terminated | truncated)
-
-        for buffer, values in (
-            (self.x, x),
-            (self.labels, observations.task_labels),
-            (self.actions, actions),
-            (self.log_probs, policy.log_prob(actions)),
-            (self.rewards, rewards),
-            (self.terminated, terminated),
-            (self.truncated, truncated),
-            (self.next_x, agent.encode(outcome.final_x)),
-        ):
-            if values is not None:
-                buffer.index_copy_(0, self.step_index, values[None])
-        self.step_index += 1
-
-    @torch.no_grad()
     def prepare_update(self) -> None:
-        values, next_values = (
-            self.agent.model.value(x.flatten(0, 1), self.labels.flatten()).view_as(self.rewards)
-            for x in (self.x, self.next_x)
-        )
+        decisions, outcomes = self.rollout.decisions, self.rollout.outcomes
+
+        def values_of(inputs: Inputs) -> Tensor:
+            labels = None if decisions.labels is None else decisions.labels.flatten()
+            rows = tuple(each.flatten(0, 1) for each in inputs)
+            return self.agent.model.value(rows, labels).view_as(outcomes.rewards)
+
+        values = values_of(decisions.inputs)
         advantages = generalized_advantages(
-            self.rewards,
+            outcomes.rewards,
             values,
-            next_values,
-            self.terminated,
-            self.truncated,
+            values_of(outcomes.next_inputs),
+            outcomes.terminated,
+            outcomes.truncated,
             gamma=self.hparams.gamma,
             gae_lambda=self.hparams.gae_lambda,
         )
-        self.advantages.copy_(advantages)
-        self.returns.copy_(advantages + values)
+        self.advantages.copy_(advantages.flatten())
+        self.returns.copy_((advantages + values).flatten())
 
         # Samples that do not fill a minibatch sit the epoch out; they differ in each epoch.
         used = self.minibatches * self.minibatch_size
         orders = [self.agent.random.permutation(self.samples) for _ in range(self.hparams.epochs)]
         self.minibatch_rows.copy_(torch.stack(orders)[:, :used].reshape_as(self.minibatch_rows))
-        self.step_index.zero_()
         self.minibatch_index.zero_()
 
     def train_minibatch(self) -> None:
         model, schedules = self.agent.model, self.agent.schedules
         lr, ent_coef, clip = schedules["lr"], schedules["ent_coef"], schedules["clip"]
         rows = self.minibatch_rows.index_select(0, self.minibatch_index)[0]
-        x, labels, actions, old_log_probs, advantages, returns = (
-            buffer.flatten(0, 1).index_select(0, rows)
-            for buffer in (
-                self.x,
-                self.labels,
-                self.actions,
-                self.log_probs,
-                self.advantages,
-                self.returns,
-            )
-        )
+        batch = self.rollout.decisions.map(lambda each: each.flatten(0, 1).index_select(0, rows))
+        advantages = standardized(self.advantages.index_select(0, rows))
+        returns = self.returns.index_select(0, rows)
 
-        policy = model.policy(x, labels)
-        log_ratios = policy.log_prob(actions) - old_log_probs
+        policy = model.policy(batch.inputs, batch.labels, batch.masks)
+        log_ratios = policy.log_prob(batch.actions) - batch.log_probs
         ratios = log_ratios.exp()
-        policy_loss = clipped_surrogate_loss(ratios, standardized(advantages), clip)
-        critic_loss = value_loss(model.value(x, labels), returns)
+        policy_loss = clipped_surrogate_loss(ratios, advantages, clip)
+        critic_loss = value_loss(model.value(batch.inputs, batch.labels), returns)
         entropy = policy.entropy().mean()
         total_loss = policy_loss + self.hparams.vf_coef * critic_loss - ent_coef * entropy
         grad_norm = self.agent.optimizer.step(total_loss, lr)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import torch
-from gymnasium import Space, spaces
+from gymnasium import Space
 from torch import Tensor
 
 from sequoia.core.capture import Capturer
@@ -30,8 +30,6 @@ class PPO(Method, target_setting=RLSetting):
     HParams = PPOHParams
     hparams: PPOHParams
     preferred_batch_size = 64
-    supported_observation_spaces = (spaces.Box,)
-    supported_action_spaces = (spaces.Discrete, spaces.Box)
 
     def configure(self, setting: SettingView) -> None:
         hparams = self.hparams
@@ -68,7 +66,8 @@ class PPO(Method, target_setting=RLSetting):
     @torch.no_grad()
     def get_actions(self, observations: Observations, action_space: Space) -> Tensor:
         agent = self.agent
-        policy = agent.model.policy(agent.encode(observations.x), observations.task_labels)
+        inputs = agent.encode(observations.x)
+        policy = agent.model.policy(inputs, observations.task_labels, observations.action_mask)
         actions = policy.mode() if self.hparams.deterministic else policy.sample(agent.test_random)
         return agent.model.action_head.to_env(actions)
 

@@ -1,0 +1,20 @@
+"""Dicts and tuples of arrays or tensors, nested to any depth. None stands for an absent part."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def map_leaves(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Apply `function` to each leaf of `first` and the matching leaves of `others`."""
+    if isinstance(first, Mapping):
+        return {key: map_leaves(function, first[key], *(o[key] for o in others)) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map_leaves(function, *parts) for parts in zip(first, *others, strict=True))
+    return None if first is None else function(first, *others)
+
+
+def leaves(nested: Any) -> list[Any]:
+    """List the leaves, in order."""
+    found: list[Any] = []
+    map_leaves(found.append, nested)
+    return found

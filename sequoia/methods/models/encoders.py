@@ -1,0 +1,164 @@
+"""From observations of any supported space to features."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sequoia.core.errors import UsageError
+
+LARGEST_IMAGE_SIDE = 128
+_IMAGE_FEATURES = 256
+# Channels, kernel and stride. The first is DQN's (Mnih et al., 2015), which needs 36 pixels.
+_LARGE_IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALL_IMAGE_LAYERS = ((16, 3, 1), (32, 3, 2))
+
+#: A float vector for each row, then each image as [rows, channels, height, width].
+Inputs = tuple[Tensor, ...]
+
+
+class InputLayout:
+    """Sorts the parts of an observation into one vector and any number of images.
+
+    Discrete parts become one-hot. Images keep their type, so that they are cheap to store.
+    """
+
+    def __init__(self, space: spaces.Space) -> None:
+        self._space = space
+        parts = [part for part, _ in _parts(space, None)]
+        self.vector_size = sum(spaces.flatdim(part) for part in parts if not _is_image(part))
+        self._images = [part for part in parts if _is_image(part)]
+        self.image_shapes = [_image_shape(part) for part in self._images]
+        #: What each image is divided by, to lie within 1.
+        self.image_scales = [_scale(part) for part in self._images]
+
+    def __call__(self, x: Any) -> Inputs:
+        vectors, images = [], []
+        for part, values in _parts(self._space, x):
+            if _is_image(part):
+                images.append(_as_image(part, values))
+            else:
+                vectors += _as_vectors(part, values)
+        if not vectors:
+            vectors = [images[0].new_zeros((len(images[0]), 0), dtype=torch.float32)]
+        return (vectors[0] if len(vectors) == 1 else torch.cat(vectors, dim=1), *images)
+
+
+class Encoder(nn.Module):
+    """A CNN for each image, then tanh layers over their features and the vector."""
+
+    def __init__(self, layout: InputLayout, hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.cnns = nn.ModuleList(_cnn(shape) for shape in layout.image_shapes)
+        self._image_scales = layout.image_scales
+        sizes = [layout.vector_size + _IMAGE_FEATURES * len(self.cnns), *hidden]
+        self.layers = nn.Sequential()
+        for inputs, outputs in pairwise(sizes):
+            self.layers.extend([orthogonal(nn.Linear(inputs, outputs)), nn.Tanh()])
+        self.output_size = sizes[-1]
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        vector, *images = inputs
+        if images:
+            scaled = zip(self.cnns, images, self._image_scales, strict=True)
+            vector = torch.cat([vector, *(cnn(image / scale) for cnn, image, scale in scaled)], 1)
+        return self.layers(vector)
+
+
+def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2), copies: int = 1) -> Any:
+    """Start each of a layer's `copies` blocks of outputs orthogonal, with no bias."""
+    for weight in layer.weight.detach().chunk(copies):
+        nn.init.orthogonal_(weight, gain)
+    assert layer.bias is not None
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _parts(space: spaces.Space, x: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        keys: Any = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
+        for key in keys:
+            yield from _parts(space[key], None if x is None else x[key])
+    elif isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        yield space, x
+    else:
+        raise UsageError(f"No encoder handles observations in {space}.")
+
+
+def _as_vectors(space: spaces.Space, values: Tensor) -> list[Tensor]:
+    values = values.reshape(len(values), -1)
+    if isinstance(space, spaces.Discrete):
+        starts, sizes = [space.start], [space.n]
+    elif isinstance(space, spaces.MultiDiscrete):
+        starts, sizes = list(space.start.flat), list(space.nvec.flat)
+    else:
+        return [values.float()]
+    return [
+        (column == torch.arange(int(start), int(start) + int(size), device=values.device)).float()
+        for column, start, size in zip(values.split(1, dim=1), starts, sizes, strict=True)
+    ]
+
+
+def _is_image(space: spaces.Space) -> bool:
+    if not isinstance(space, spaces.Box):
+        return False
+    is_grey = len(space.shape) == 2 and space.dtype == np.uint8
+    return (is_grey or len(space.shape) == 3) and min(_channels_first(space.shape)[1:]) >= 5
+
+
+def _has_channels_last(shape: Sequence[int]) -> bool:
+    # Height and width are usually equal; failing that, channels are the fewer.
+    return len(shape) == 3 and (
+        shape[0] == shape[1] or (shape[1] != shape[2] and shape[2] < shape[0])
+    )
+
+
+def _channels_first(shape: Sequence[int]) -> tuple[int, ...]:
+    return (shape[2], *shape[:2]) if _has_channels_last(shape) else (1, *shape)[-3:]
+
+
+def _shrinking(height: int, width: int) -> int:
+    return min(math.ceil(max(height, width) / LARGEST_IMAGE_SIDE), height // 5, width // 5)
+
+
+def _image_shape(space: spaces.Box) -> tuple[int, ...]:
+    channels, height, width = _channels_first(space.shape)
+    factor = _shrinking(height, width)
+    return channels, height // factor, width // factor
+
+
+def _as_image(space: spaces.Box, values: Tensor) -> Tensor:
+    if _has_channels_last(space.shape):
+        values = values.permute(0, 3, 1, 2)
+    image = values.reshape(-1, *_channels_first(space.shape))
+    stored = torch.uint8 if image.dtype in (torch.uint8, torch.bool) else torch.float32
+    if (factor := _shrinking(*image.shape[2:])) > 1:
+        image = functional.avg_pool2d(image.float(), factor)
+        image = image.round() if stored == torch.uint8 else image
+    return image.to(stored)
+
+
+def _scale(space: spaces.Box) -> float:
+    bound = float(np.abs([space.low.astype(float), space.high.astype(float)]).max())
+    return bound if 0 < bound <= 65535 else 1.0
+
+
+def _cnn(shape: Sequence[int]) -> nn.Sequential:
+    channels, height, width = shape
+    layers = nn.Sequential()
+    for outputs, kernel, stride in (
+        _LARGE_IMAGE_LAYERS if min(height, width) >= 36 else _SMALL_IMAGE_LAYERS
+    ):
+        layers.extend([orthogonal(nn.Conv2d(channels, outputs, kernel, stride)), nn.ReLU()])
+        channels = outputs
+        height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    last = orthogonal(nn.Linear(channels * height * width, _IMAGE_FEATURES))
+    return layers.extend([nn.Flatten(), last, nn.ReLU()])

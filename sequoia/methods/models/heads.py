@@ -1,0 +1,103 @@
+"""From features to action distributions and values, with a last layer for each task if asked."""
+
+import math
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from sequoia.core.errors import UsageError
+from sequoia.methods.models.distributions import Branched, Categorical, Distribution, Gaussian
+from sequoia.methods.models.encoders import orthogonal
+
+# Finite, since -inf would put NaN in the entropy. Its probability is exactly zero all the same.
+_MASKED_LOGIT = -1e9
+
+
+class TaskHeads(nn.Module):
+    """A linear layer, or one for each task, chosen row by row."""
+
+    def __init__(self, inputs: int, outputs: int, heads: int, gain: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.linear = orthogonal(nn.Linear(inputs, outputs * heads), gain, copies=heads)
+
+    def forward(self, features: Tensor, labels: Tensor | None) -> Tensor:
+        return _own_head(self.linear(features).unflatten(1, (self.heads, -1)), labels)
+
+
+class ActionHead(nn.Module):
+    """Turns features into a distribution over an action space."""
+
+    def forward(
+        self, features: Tensor, labels: Tensor | None = None, mask: Tensor | None = None
+    ) -> Distribution:
+        """`mask` is true for each legal choice, with the branches' choices side by side."""
+        raise NotImplementedError
+
+    def to_env(self, actions: Tensor) -> Tensor:
+        """Turn the distribution's samples into actions of the space."""
+        raise NotImplementedError
+
+
+class DiscreteHead(ActionHead):
+    """A choice among the actions of a Discrete space, or one for each branch of a MultiDiscrete."""
+
+    def __init__(
+        self, inputs: int, space: spaces.Discrete | spaces.MultiDiscrete, heads: int
+    ) -> None:
+        super().__init__()
+        sizes = [space.n] if isinstance(space, spaces.Discrete) else space.nvec.flat
+        self.sizes = [int(size) for size in sizes]
+        self.start = nn.Buffer(torch.tensor(space.start, dtype=torch.int64), persistent=False)
+        self.logits = TaskHeads(inputs, sum(self.sizes), heads, gain=0.01)
+
+    def forward(
+        self, features: Tensor, labels: Tensor | None = None, mask: Tensor | None = None
+    ) -> Distribution:
+        logits = self.logits(features, labels)
+        if mask is not None:
+            logits = torch.where(mask, logits, _MASKED_LOGIT)
+        return Branched(logits.split(self.sizes, 1)) if self.start.ndim else Categorical(logits)
+
+    def to_env(self, actions: Tensor) -> Tensor:
+        return actions.view(-1, *self.start.shape) + self.start
+
+
+class GaussianHead(ActionHead):
+    """A Gaussian over a Box, with a deviation that no state changes."""
+
+    def __init__(self, inputs: int, space: spaces.Box, heads: int) -> None:
+        super().__init__()
+        size = math.prod(space.shape)
+        self.mean = TaskHeads(inputs, size, heads, gain=0.01)
+        self.log_std = nn.Parameter(torch.zeros(1, heads, size))
+        self.low = nn.Buffer(torch.tensor(space.low, dtype=torch.float32), persistent=False)
+        self.high = nn.Buffer(torch.tensor(space.high, dtype=torch.float32), persistent=False)
+
+    def forward(
+        self, features: Tensor, labels: Tensor | None = None, mask: Tensor | None = None
+    ) -> Distribution:
+        log_std = _own_head(self.log_std.expand(len(features), -1, -1), labels)
+        return Gaussian(self.mean(features, labels), log_std)
+
+    def to_env(self, actions: Tensor) -> Tensor:
+        """Clip to the space. The learner keeps the unclipped sample, whose density it knows."""
+        return actions.view(-1, *self.low.shape).clamp(self.low, self.high)
+
+
+def make_action_head(inputs: int, space: spaces.Space, heads: int = 1) -> ActionHead:
+    """Return the head for an action space. With several `heads`, labels choose among them."""
+    if isinstance(space, spaces.Box):
+        return GaussianHead(inputs, space, heads)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return DiscreteHead(inputs, space, heads)
+    raise UsageError(f"Actions must be Box, Discrete or MultiDiscrete, not {space}.")
+
+
+def _own_head(outputs: Tensor, labels: Tensor | None) -> Tensor:
+    """Pick [rows, size] from [rows, heads, size]."""
+    if outputs.shape[1] == 1:
+        return outputs.squeeze(1)
+    assert labels is not None
+    return outputs.gather(1, labels[:, None, None].expand(-1, 1, outputs.shape[2])).squeeze(1)
