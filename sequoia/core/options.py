@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import types
 import typing
 from collections.abc import Mapping
@@ -63,7 +64,7 @@ def read_option(options_class: Any, name: str, value: object, label: str | None 
 
 def options_as_json(options: Any) -> dict[str, Any]:
     """Return a dataclass's options as JSON values, which read back as the same options."""
-    return {name: _as_json(getattr(options, name)) for name in option_names(type(options))}
+    return {name: as_json(getattr(options, name)) for name in option_names(type(options))}
 
 
 @functools.cache
@@ -94,11 +95,20 @@ def _convert(label: str, value: Any, annotation: Any) -> Any:
     return reader(label, value) if reader else value
 
 
-def _as_json(value: object) -> Any:
+def as_json(value: Any) -> Any:
+    """Return a value as JSON holds it. A function goes by its name, which outlasts its address."""
+    if isinstance(value, functools.partial):
+        return as_json({"function": value.func, "args": value.args, "keywords": value.keywords})
+    if callable(value):
+        return getattr(value, "__qualname__", type(value).__qualname__)
+    if hasattr(value, "tolist"):
+        return as_json(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     if isinstance(value, Schedule):
         return value.values[0] if value.kind == "constant" else str(value)
     if isinstance(value, Mapping):
-        return {str(key): _as_json(item) for key, item in value.items()}
+        return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
+        return [as_json(item) for item in value]
     return value if isinstance(value, bool | int | float | str | None) else str(value)

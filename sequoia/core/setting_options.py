@@ -17,7 +17,10 @@ MOST_ROWS = 2**24
 class RLSettingOptions(Options):
     """The options of a Setting."""
 
-    dataset: str = option("CartPole-v1", "The environment. `sequoia list` names them.")
+    dataset: Any = option(
+        "CartPole-v1",
+        "A Gymnasium id, or one for each task. `sequoia list` names those that run natively.",
+    )
     nb_tasks: int | None = option(
         None,
         f"The number of tasks. Unset: as many as the schedule has, or {DEFAULT_NB_TASKS}.",
@@ -49,6 +52,14 @@ class RLSettingOptions(Options):
         None,
         "The tasks' attributes, as a list, '[{length: 0.5}, {length: 1}]', or by the step at "
         "which each starts, '{0: {length: 0.5}, 50000: {length: 1}}'. Unset: sampled.",
+    )
+    num_workers: int | None = option(
+        None,
+        "Processes that step a Gymnasium environment; 0 for none. Unset: as many as are faster.",
+        at_least=0,
+    )
+    env_timeout: float | None = option(
+        60.0, "Seconds that a Gymnasium environment may take to step or reset, or none.", above=0
     )
     seed: int = option(0, "The seed from which every random stream is derived.", at_least=0)
     device: str = option("auto", "cpu, cuda, cuda:N, or auto: CUDA where there is one.")

@@ -72,9 +72,9 @@ class SmoothTasks(StepwiseTasks):
 class FixedTasks(TaskSource):
     """Each row stays in the task that it is given."""
 
-    def __init__(self, schedule: TaskSchedule, row_labels: Tensor) -> None:
+    def __init__(self, schedule: TaskSchedule, rows: int) -> None:
         super().__init__(schedule)
-        self.row_labels = nn.Buffer(row_labels.clone())
+        self.row_labels = nn.Buffer(torch.zeros(rows, dtype=torch.int64))
 
     def labels(self) -> Tensor:
         return self.row_labels.clone()
@@ -82,9 +82,6 @@ class FixedTasks(TaskSource):
 
 class DrawnTasks(FixedTasks):
     """Each episode draws its task, uniformly."""
-
-    def __init__(self, schedule: TaskSchedule, rows: int) -> None:
-        super().__init__(schedule, torch.zeros(rows, dtype=torch.int64))
 
     def start_episodes(self, rows: Tensor, random: RandomStream) -> None:
         drawn = random.integers(len(self.table), len(rows))

@@ -1,8 +1,10 @@
 """Task sequences on the host: sampled, or read from what a user gave."""
 
+import bisect
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +20,15 @@ _NAME = "train_task_schedule"
 
 @dataclass(frozen=True)
 class TaskSchedule:
-    """Every attribute of each task, and the training step at which each task starts."""
+    """The tasks, and the training step at which each starts."""
 
-    tasks: tuple[Mapping[str, float], ...]
+    tasks: tuple[Any, ...]
     starts: tuple[int, ...]
     total_steps: int
+
+    def task_at(self, step: int) -> int:
+        """Return the task that has started last, once `step` steps have been taken."""
+        return bisect.bisect_right(self.starts, step) - 1
 
     @property
     def spans(self) -> list[int]:
@@ -46,13 +52,11 @@ def sample_tasks(attributes: Mapping[str, Attribute], count: int, seed: int) -> 
         return float(f"{low * math.pow(high / low, random.random()):.4g}")
 
     drawn = [{name: draw(each) for name, each in attributes.items()} for _ in range(count - 1)]
-    return [_read_task({}, attributes, 0), *drawn]
+    return [read_task({}, attributes, 0), *drawn]
 
 
-def read_tasks(
-    given: object, attributes: Mapping[str, Attribute]
-) -> tuple[list[TaskValues], list[int] | None]:
-    """Read a user's list of tasks, or mapping of steps to tasks. A list gives no steps."""
+def split_schedule(given: object) -> tuple[list[Any], list[int] | None]:
+    """Split a user's list of tasks, or mapping of steps to tasks. A list gives no steps."""
     if isinstance(given, str):
         given = read_yaml(given, _NAME)
     if not isinstance(given, Mapping | list | tuple) or not given:
@@ -68,10 +72,11 @@ def read_tasks(
         if starts[0] != 0:
             raise UsageError(f"{_NAME} must start at step 0, not at {starts[0]}.")
         given = [by_step[step] for step in starts]
-    return [_read_task(task, attributes, index) for index, task in enumerate(given)], starts
+    return list(given), starts
 
 
-def _read_task(given: object, attributes: Mapping[str, Attribute], index: int) -> TaskValues:
+def read_task(given: object, attributes: Mapping[str, Attribute], index: int) -> TaskValues:
+    """Return every attribute's value in a task of the user's."""
     given = {} if means_unset(given) else given
     if not isinstance(given, Mapping):
         raise UsageError(f"Task {index} must map attributes to values, not be {shown(given)}.")

@@ -38,11 +38,13 @@ class Results:
     """
 
     config: dict[str, Any]
+    #: The name of the environment, or of each task's.
+    environment: str
     #: Each test episode's return, by evaluation, task and episode. Evaluation 0 is untrained.
     test_returns: list[list[list[float]]] = field(repr=False)
     training_curves: list[TrainingCurve] = field(repr=False)
     #: Each task's attributes.
-    tasks: list[dict[str, float]] = field(repr=False)
+    tasks: list[Any] = field(repr=False)
     #: The step at which each task starts; None where tasks are drawn for each episode.
     task_starts: list[int] | None
     env_steps: dict[str, int]

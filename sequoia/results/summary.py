@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import textwrap
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,8 @@ _MOST_TASK_COLUMNS = 8
 def title_of(results: Results) -> str:
     """Name the run."""
     setting, method = results.config["setting"], results.config["method"]
-    return f"{method['name']} on {setting['name']}, {setting['dataset']}, seed {setting['seed']}"
+    environment = textwrap.shorten(results.environment, 60, placeholder=" ...")
+    return f"{method['name']} on {setting['name']}, {environment}, seed {setting['seed']}"
 
 
 def labelled_rows(results: Results) -> dict[str, list[float]]:

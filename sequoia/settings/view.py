@@ -22,7 +22,8 @@ class SettingView:
     action_space: Space
     reward_space: Space
     batch_size: int
-    max_episode_steps: int
+    #: None where the environment has no limit.
+    max_episode_steps: int | None
     #: None where neither boundaries nor labels are shown.
     nb_tasks: int | None
     #: The training steps granted to each `fit` call.

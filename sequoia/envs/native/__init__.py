@@ -1,6 +1,5 @@
 """Gymnasium's classic-control environments as tensor functions."""
 
-from sequoia.core.names import resolve_name
 from sequoia.envs.native.acrobot import Acrobot
 from sequoia.envs.native.cartpole import CartPole
 from sequoia.envs.native.dynamics import Dynamics
@@ -15,8 +14,3 @@ NATIVE_ENVS: dict[str, Dynamics] = {
     "MountainCar-v0": MountainCar(max_episode_steps=200),
     "MountainCarContinuous-v0": MountainCarContinuous(max_episode_steps=999),
 }
-
-
-def resolve_dataset(name: str) -> str:
-    """Return the id of the native environment that `name` spells."""
-    return resolve_name(name, NATIVE_ENVS, "dataset")

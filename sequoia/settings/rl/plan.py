@@ -81,7 +81,7 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
         "train_steps_per_task": steps_per_task,
         "valid_steps_per_task": valid_steps,
         "batch_size": batch_size,
-        "max_episode_steps": setting.dynamics.max_episode_steps,
+        "max_episode_steps": setting.family.max_episode_steps,
         "device": str(device),
     }
     hparams = getattr(method, "hparams", None)
@@ -103,14 +103,14 @@ def _check_fit(setting: RLSetting, method: Method) -> None:
         scope = f" It is for {target} and its descendants." if target else ""
         raise UsageError(f"The Method {method.get_name()} does not apply to {setting.name}.{scope}")
     for kind, space, supported in (
-        ("observations", setting.dynamics.observation_space(), method.supported_observation_spaces),
-        ("actions", setting.dynamics.action_space(), method.supported_action_spaces),
+        ("observations", setting.family.observation_space, method.supported_observation_spaces),
+        ("actions", setting.family.action_space, method.supported_action_spaces),
     ):
         if supported is not None and not isinstance(space, supported):
             raise UsageError(
                 f"The Method {method.get_name()} handles "
                 f"{' or '.join(each.__name__ for each in supported)} {kind}, "
-                f"and those of {setting.dataset} are {type(space).__name__}."
+                f"and those of {setting.family.name} are {type(space).__name__}."
             )
 
 

@@ -3,21 +3,24 @@
 import copy
 import math
 import time
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from sequoia.core.capture import Capturer, is_recording
 from sequoia.core.devices import describe_hardware, describe_versions
 from sequoia.core.errors import RunError, UsageError, shown
 from sequoia.core.method import Method
+from sequoia.core.options import as_json
 from sequoia.core.seeding import derive_seed, seeded_globals
 from sequoia.envs import EnvDataset, GymDataLoader
-from sequoia.envs.batched import BatchedEnv
 from sequoia.envs.budget import StepBudget
+from sequoia.envs.family import EnvRequest
 from sequoia.envs.scores import TrainingCurves
-from sequoia.envs.task_sources import DrawnTasks, SmoothTasks, StepwiseTasks, TaskClock, TaskSource
+from sequoia.envs.task_sources import TaskClock
 from sequoia.results import Results, TrainingCurve
 from sequoia.settings.monitor import Monitor
-from sequoia.settings.rl.evaluation import evaluate
+from sequoia.settings.rl.evaluation import Tester
 from sequoia.settings.rl.plan import Phase, Plan
 from sequoia.settings.view import SettingView
 
@@ -40,17 +43,14 @@ class Run:
         self._curves = TrainingCurves(plan.setting.schedule, self._clock)
         self._train_budget = StepBudget("training", granted=0, on_spend=self._report_steps)
         self._valid_budget = StepBudget("validation", granted=0)
-        self._train = self._make_env("train", clock=self._clock, scores=self._curves)
-        self._valid = self._make_env("valid")
-        self._train_env = GymDataLoader(EnvDataset(self._train, self._train_budget))
-        self._valid_env = GymDataLoader(EnvDataset(self._valid, self._valid_budget))
         self._test_returns: list[list[list[float]]] = []
-        self._test_steps = 0
         self._log_lines: list[dict[str, Any]] = []
 
     def execute(self) -> Results:
         """Test the untrained Method, then train and test it phase by phase."""
-        with seeded_globals(derive_seed(self._setting.seed, "globals"), self._plan.device):
+        seed = derive_seed(self._setting.seed, "globals")
+        with seeded_globals(seed, self._plan.device), ExitStack() as open_envs:
+            self._open_envs(open_envs)
             self._method.configure(self._view())
             for monitor in self._monitors:
                 monitor.on_start(self._plan.train_steps)
@@ -59,6 +59,22 @@ class Run:
                 self._fit(phase)
                 self._test()
         return self._results()
+
+    def _open_envs(self, open_envs: ExitStack) -> None:
+        setting, family = self._setting, self._setting.family
+        training = self._request("train", setting.assumptions.labels_in_training)
+        self._train = family.make(replace(training, advances_clock=True, scores=self._curves))
+        open_envs.callback(self._train.close)
+        # Few Methods validate, so that gets no worker processes.
+        self._valid = family.make(
+            replace(self._request("valid", training.shows_labels), num_workers=0)
+        )
+        open_envs.callback(self._valid.close)
+        testing = self._request("test", setting.assumptions.labels_in_testing)
+        self._tester = Tester(family, testing, setting.test_episodes_per_task)
+        open_envs.callback(self._tester.env.close)
+        self._train_env = GymDataLoader(EnvDataset(self._train, self._train_budget))
+        self._valid_env = GymDataLoader(EnvDataset(self._valid, self._valid_budget))
 
     def _fit(self, phase: Phase) -> None:
         self._announce("Training" if phase.task is None else f"Training task {phase.task}")
@@ -78,9 +94,7 @@ class Run:
 
     def _test(self) -> None:
         self._announce("Testing")
-        returns, steps = evaluate(self._method, self._setting, self._plan.device)
-        self._test_returns.append(returns)
-        self._test_steps += steps
+        self._test_returns.append(self._tester.test(self._method))
 
     def _log(self, **terms: Any) -> None:
         if is_recording():
@@ -95,7 +109,8 @@ class Run:
         # A blown-up simulation would be the cause of a broken loss, so it is reported first.
         self._raise_if_faulty()
         if broken:
-            task = f", in task {int(self._train.tasks.labels()[0])}" if self._is_ordered else ""
+            current = self._setting.schedule.task_at(int(self._clock.steps))
+            task = f", in task {current}" if self._is_ordered else ""
             raise RunError(
                 f"Training diverged at step {steps:,}{task} (line {len(self._log_lines)} of the "
                 f"log): {', '.join(f'{name} is {value}' for name, value in broken.items())}."
@@ -105,23 +120,18 @@ class Run:
         self._train_env.dataset.raise_if_faulty()
         self._valid_env.dataset.raise_if_faulty()
 
-    def _make_env(self, stream: str, **keeping: Any) -> BatchedEnv:
-        setting, rows = self._setting, self._plan.batch_size
-        tasks: TaskSource
-        if setting.assumptions.task_change == "smooth":
-            tasks = SmoothTasks(setting.schedule, self._clock)
-        elif setting.assumptions.task_change == "stepwise":
-            tasks = StepwiseTasks(setting.schedule, self._clock)
-        else:
-            tasks = DrawnTasks(setting.schedule, rows)
-        return BatchedEnv(
-            setting.dynamics,
-            tasks,
-            num_envs=rows,
+    def _request(self, stream: str, shows_labels: bool) -> EnvRequest:
+        setting = self._setting
+        return EnvRequest(
+            schedule=setting.schedule,
+            task_change=setting.assumptions.task_change,
+            num_envs=self._plan.batch_size,
             seed=derive_seed(setting.seed, stream),
             device=self._plan.device,
-            shows_labels=setting.assumptions.labels_in_training,
-            **keeping,
+            shows_labels=shows_labels,
+            clock=self._clock,
+            num_workers=setting.num_workers,
+            timeout=setting.env_timeout,
         )
 
     def _view(self) -> SettingView:
@@ -134,7 +144,7 @@ class Run:
             action_space=copy.deepcopy(self._train.single_action_space),
             reward_space=copy.deepcopy(self._train.single_reward_space),
             batch_size=self._plan.batch_size,
-            max_episode_steps=setting.dynamics.max_episode_steps,
+            max_episode_steps=setting.family.max_episode_steps,
             nb_tasks=len(setting.schedule.tasks) if shows_tasks else None,
             fit_steps=tuple(phase.train_steps for phase in self._plan.phases),
             device=self._plan.device,
@@ -148,16 +158,17 @@ class Run:
         schedule = self._setting.schedule
         return Results(
             config=self._plan.config,
+            environment=self._setting.family.name,
             test_returns=self._test_returns,
             training_curves=[
                 TrainingCurve(*self._curves.of_task(task)) for task in range(len(schedule.tasks))
             ],
-            tasks=[dict(task) for task in schedule.tasks],
+            tasks=as_json(schedule.tasks),
             task_starts=list(schedule.starts) if self._is_ordered else None,
             env_steps={
                 "train": self._train_budget.total_spent,
                 "valid": self._valid_budget.total_spent,
-                "test": self._test_steps,
+                "test": self._tester.steps,
             },
             backend=self._capturer.used,
             versions=describe_versions(),

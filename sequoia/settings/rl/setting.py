@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,15 +12,15 @@ from sequoia.core.errors import UsageError
 from sequoia.core.method import Method
 from sequoia.core.seeding import derive_seed
 from sequoia.core.setting_options import (
-    DEFAULT_NB_TASKS,
     DEFAULT_STEPS_PER_TASK,
     MOST_ROWS,
     MOST_TASKS,
     RLSettingOptions,
 )
 from sequoia.core.values import LARGEST_INTEGER, check_range, means_unset
-from sequoia.envs.native import NATIVE_ENVS, Dynamics, resolve_dataset
-from sequoia.envs.tasks import TaskSchedule, read_tasks, sample_tasks
+from sequoia.envs.families import family_of, read_dataset
+from sequoia.envs.family import EnvFamily
+from sequoia.envs.tasks import TaskSchedule, split_schedule
 from sequoia.results import Results
 from sequoia.settings.base import Setting
 from sequoia.settings.monitor import Monitor
@@ -40,7 +39,7 @@ class RLSetting(RLSettingOptions, Setting):
         if not hasattr(self, "assumptions"):
             raise UsageError(f"{self.name} is abstract. Choose one such as ContinualRLSetting.")
         super().__post_init__()
-        object.__setattr__(self, "dataset", resolve_dataset(self.dataset))
+        object.__setattr__(self, "dataset", read_dataset(self.dataset))
         check_backend(self.backend, resolve_device(self.device))
         # Read now, so that mistakes show at once and later edits to the caller's schedule do not.
         object.__setattr__(self, "train_task_schedule", self._read_schedule())
@@ -51,26 +50,25 @@ class RLSetting(RLSettingOptions, Setting):
         """Train and test `method`, and return what was measured."""
         return Run(plan_run(self, method), method, list(monitors)).execute()
 
-    @property
-    def dynamics(self) -> Dynamics:
-        """The environment, with this Setting's episode limit."""
-        native = NATIVE_ENVS[self.dataset]
-        return replace(native, max_episode_steps=self.max_episode_steps or native.max_episode_steps)
+    @cached_property
+    def family(self) -> EnvFamily:
+        """The environment of all tasks, with this Setting's episode limit."""
+        return family_of(self.dataset, self.max_episode_steps)
 
     @cached_property
     def schedule(self) -> TaskSchedule:
         """The tasks, sampled or given, and the step at which each starts."""
-        attributes, starts = self.dynamics.attributes, None
         if self.train_task_schedule is None:
-            count = self.nb_tasks or DEFAULT_NB_TASKS
-            tasks = sample_tasks(attributes, count, derive_seed(self.seed, "tasks"))
+            count, starts = self.nb_tasks or self.family.default_nb_tasks, None
+            tasks = self.family.sample_tasks(count, derive_seed(self.seed, "tasks"))
         else:
-            tasks, starts = read_tasks(self.train_task_schedule, attributes)
-        check_range("The number of tasks", len(tasks), at_most=MOST_TASKS)
+            tasks, starts = split_schedule(self.train_task_schedule)
+            check_range("The number of tasks", len(tasks), at_most=MOST_TASKS)
         if self.nb_tasks not in (None, len(tasks)):
             raise UsageError(
                 f"nb_tasks is {self.nb_tasks}, but train_task_schedule has {len(tasks)} tasks."
             )
+        self.family.check_tasks(tasks, smooth=self.assumptions.task_change == "smooth")
 
         spacing = math.ceil(starts[-1] / (len(starts) - 1)) if starts and starts[1:] else None
         steps_per_task = self.train_steps_per_task or spacing or DEFAULT_STEPS_PER_TASK
@@ -87,5 +85,6 @@ class RLSetting(RLSettingOptions, Setting):
     def _read_schedule(self) -> Any:
         if means_unset(self.train_task_schedule):
             return None
-        tasks, starts = read_tasks(self.train_task_schedule, self.dynamics.attributes)
+        tasks, starts = split_schedule(self.train_task_schedule)
+        tasks = [self.family.read_task(task, index) for index, task in enumerate(tasks)]
         return tasks if starts is None else dict(zip(starts, tasks, strict=True))

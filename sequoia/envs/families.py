@@ -1,0 +1,49 @@
+"""Reading a Setting's `dataset`."""
+
+from typing import Any
+
+import gymnasium
+
+from sequoia.core.errors import UsageError, shown
+from sequoia.core.names import resolve_name
+from sequoia.envs.family import EnvFamily
+from sequoia.envs.native import NATIVE_ENVS
+from sequoia.envs.native.family import NativeFamily
+
+
+def read_dataset(given: Any) -> Any:
+    """Return an id as it is registered, a factory, or a tuple of those with one for each task."""
+    if isinstance(given, str) and len(ids := given.strip("[] ").replace(",", " ").split()) > 1:
+        given = ids
+    if isinstance(given, list | tuple) and given:
+        return tuple(_read_entry(entry) for entry in given)
+    return _read_entry(given)
+
+
+def family_of(dataset: Any, max_episode_steps: int | None) -> EnvFamily:
+    """Return the family of a dataset that has been read. A native one is preferred."""
+    if isinstance(dataset, str) and dataset in NATIVE_ENVS:
+        return NativeFamily(dataset, max_episode_steps)
+    # A native run has no use for the wrappers and the workers.
+    from sequoia.envs.adapter.family import GymnasiumFamily
+
+    return GymnasiumFamily(dataset, max_episode_steps)
+
+
+def _read_entry(given: Any) -> Any:
+    if isinstance(given, str):
+        # Gymnasium imports the module before the colon, which may be what registers the id.
+        if ":" in given or given in gymnasium.registry:
+            return given.strip()
+        return resolve_name(given, [*NATIVE_ENVS, *gymnasium.registry], "dataset")
+    if isinstance(given, gymnasium.Env | gymnasium.vector.VectorEnv):
+        raise UsageError(
+            f"The dataset {given} is one environment, and a Setting needs many copies. "
+            "Give a function that makes one."
+        )
+    if not callable(given):
+        raise UsageError(
+            "A dataset is a Gymnasium id, a function that makes an environment, or a list of "
+            f"those, not {shown(given)}."
+        )
+    return given

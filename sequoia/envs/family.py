@@ -1,0 +1,60 @@
+"""What a Setting needs of its `dataset`, whether that is native or Gymnasium's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from gymnasium import Space
+
+from sequoia.envs.scored import ScoredEnv
+from sequoia.envs.scores import Scores
+from sequoia.envs.task_sources import TaskClock
+from sequoia.envs.tasks import TaskSchedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvRequest:
+    """One batch of environments, and how its tasks change. `fixed` tasks are assigned by row."""
+
+    schedule: TaskSchedule
+    task_change: Literal["smooth", "stepwise", "drawn", "fixed"]
+    num_envs: int
+    seed: int
+    device: torch.device
+    shows_labels: bool
+    clock: TaskClock
+    advances_clock: bool = False
+    scores: Scores | None = None
+    num_workers: int | None = None
+    timeout: float | None = None
+
+
+class EnvFamily(ABC):
+    """An environment and all of its tasks, which share its spaces."""
+
+    #: What Results call it.
+    name: str
+    observation_space: Space
+    action_space: Space
+    max_episode_steps: int | None
+    #: The number of tasks of a Setting that gives neither that nor a schedule.
+    default_nb_tasks: int
+    #: How many test episodes may run side by side.
+    most_test_rows: int
+
+    @abstractmethod
+    def sample_tasks(self, count: int, seed: int) -> list[Any]:
+        """Return the unchanged environment, then sampled tasks."""
+
+    @abstractmethod
+    def read_task(self, given: Any, index: int) -> Any:
+        """Check and convert a task of the user's."""
+
+    def check_tasks(self, tasks: list[Mapping[str, Any]], *, smooth: bool) -> None:  # noqa: B027
+        """Raise a `UsageError` if the tasks cannot make a sequence."""
+
+    @abstractmethod
+    def make(self, request: EnvRequest) -> ScoredEnv:
+        """Build a batch of environments."""
