@@ -1,6 +1,33 @@
-"""Batched environments, their task schedules, and the dataloaders that Methods receive."""
+"""Batched environments, their wrappers and task schedules, and the loaders that Methods receive."""
 
-from sequoia.envs.dataset import EnvDataset
-from sequoia.envs.loader import GymDataLoader
+from typing import TYPE_CHECKING
 
-__all__ = ["EnvDataset", "GymDataLoader"]
+from sequoia.envs.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from sequoia.envs.dataset import EnvDataset
+    from sequoia.envs.loader import GymDataLoader
+    from sequoia.envs.vector import make_batched_env
+    from sequoia.envs.wrappers.done import AddDoneToObservation
+    from sequoia.envs.wrappers.multi_task import MultiTaskEnvironment
+    from sequoia.envs.wrappers.pixels import PixelObservationWrapper
+    from sequoia.envs.wrappers.smooth import SmoothTransitions
+    from sequoia.envs.wrappers.tensors import ConvertToFromTensors
+    from sequoia.envs.wrappers.typed import TypedObjectsWrapper
+
+__all__ = [
+    "AddDoneToObservation",
+    "ConvertToFromTensors",
+    "EnvDataset",
+    "GymDataLoader",
+    "MultiTaskEnvironment",
+    "PixelObservationWrapper",
+    "SmoothTransitions",
+    "TypedObjectsWrapper",
+    "make_batched_env",
+]
+__getattr__ = lazy_exports(
+    __name__,
+    dict.fromkeys(__all__, "wrappers")
+    | {"EnvDataset": "dataset", "GymDataLoader": "loader", "make_batched_env": "vector"},
+)

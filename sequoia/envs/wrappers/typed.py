@@ -1,0 +1,120 @@
+"""Observations and rewards as immutable objects with named fields."""
+
+from dataclasses import MISSING, fields, is_dataclass
+from typing import Any
+
+import torch
+from gymnasium import Space, spaces
+
+from sequoia.core.errors import UsageError, shown
+from sequoia.core.nested import map_leaves
+from sequoia.core.objects import Actions, Observations, Rewards
+from sequoia.envs.spaces import ObservationSpace, done_space
+from sequoia.envs.wrappers.base import EnvWrapper, Seed, has_tensors
+from sequoia.envs.wrappers.masks import MaskReader
+from sequoia.envs.wrappers.same_step import Info, Step, layers_of
+from sequoia.envs.wrappers.tensors import ConvertToFromTensors
+
+
+class TypedObjectsWrapper(EnvWrapper):
+    """Gives `Observations` and `Rewards` of tensors, and takes `Actions` or raw actions.
+
+    A dict of `x` and other fields fills those fields. Any other observation becomes `x`, less the
+    `done` that `AddDoneToObservation` gave it.
+    """
+
+    takes_tensors = True
+
+    def __init__(
+        self,
+        env: Any,
+        observations_type: type = Observations,
+        actions_type: type = Actions,
+        rewards_type: type = Rewards,
+    ) -> None:
+        if any(isinstance(layer, TypedObjectsWrapper) for layer in layers_of(env)):
+            raise UsageError("This environment has a TypedObjectsWrapper already.")
+        super().__init__(env if has_tensors(env) else ConvertToFromTensors(env))
+        self.device = next(each.device for each in layers_of(self.env) if hasattr(each, "device"))
+        self._observations_type, self._rewards_type = observations_type, rewards_type
+        self._actions_type = actions_type
+        _field_names("actions_type", actions_type, "y_pred")
+        self._reward_fields = _field_names("rewards_type", rewards_type, "y")
+        self._fields = _field_names("observations_type", observations_type, "x")
+
+        inner = self._inner_row_space
+        parts = inner.spaces if isinstance(inner, spaces.Dict) else {}
+        self._has_done = parts.get("done") == done_space()
+        self._holds_fields = "x" in parts and set(parts) <= {*self._fields, *_OWN_PARTS}
+        by_field = self._split(parts or inner)
+        if isinstance(by_field["x"], dict):
+            by_field["x"] = spaces.Dict(list(by_field["x"].items()))
+        _require_filled(observations_type, {*by_field, "action_mask"})
+        _require_filled(rewards_type, {each.name for each in fields(Rewards)})
+        self._set_row_space(ObservationSpace(list(_only(self._fields, by_field).items())))
+        actions: Space = self.single_action_space if self.is_vector else self.action_space
+        self._masks = MaskReader(actions, self.batch_size)
+
+    @property
+    def reward_space(self) -> Space:
+        return next(
+            each for each in layers_of(self.env) if isinstance(each, EnvWrapper)
+        ).reward_space
+
+    def step(self, action: Any) -> Step:
+        if isinstance(action, self._actions_type):
+            action = action.y_pred  # type: ignore[attr-defined]
+        observation, y, terminated, truncated, info = self.env.step(action)
+        parts = self._split(observation)
+        if self.is_vector and "final_obs" in info:
+            final_x = self._split(info["final_obs"])["x"]
+        else:
+            final_x = map_leaves(torch.clone, parts["x"])
+        outcome = {"y": y, "terminated": terminated, "truncated": truncated, "final_x": final_x}
+        rewards = self._rewards_type(**_only(self._reward_fields, outcome))
+        return self._typed(parts, self._masks.read(info)), rewards, terminated, truncated, info
+
+    def _reset(self, seed: Seed, options: Info | None) -> tuple[Any, Info]:
+        observation, info = super()._reset(seed, options)
+        rows = options.get("reset_mask") if options and self.is_vector else None
+        return self._typed(self._split(observation), self._masks.read(info, rows)), info
+
+    def _split(self, observation: Any) -> dict[str, Any]:
+        """Return an observation, or the parts of its space, by the field that each part fills."""
+        if self._holds_fields:
+            return dict(observation)
+        if self._has_done:
+            x = {name: part for name, part in observation.items() if name != "done"}
+            return {"x": x, "done": observation["done"]}
+        return {"x": observation}
+
+    def _typed(self, parts: dict[str, Any], mask: Any) -> Any:
+        if "action_mask" not in parts:
+            parts["action_mask"] = None if mask is None else torch.from_numpy(mask).to(self.device)
+        return self._observations_type(**_only(self._fields, parts))
+
+
+#: What the other wrappers put beside `x`.
+_OWN_PARTS = ("task_labels", "done")
+
+
+def _only(names: list[str], parts: dict[str, Any]) -> dict[str, Any]:
+    return {name: parts[name] for name in names if name in parts}
+
+
+def _field_names(argument: str, kind: Any, needed: str) -> list[str]:
+    names = [each.name for each in fields(kind)] if is_dataclass(kind) else []
+    if not isinstance(kind, type) or needed not in names:
+        raise UsageError(
+            f"{argument} must be a dataclass with the field `{needed}`, not {shown(kind)}."
+        )
+    return names
+
+
+def _require_filled(kind: type, filled: set[str]) -> None:
+    for each in fields(kind):
+        if each.name not in filled and each.default is each.default_factory is MISSING:
+            raise UsageError(
+                f"{kind.__name__} needs `{each.name}`, which this environment does not give. "
+                "Give the field a default."
+            )
