@@ -1,9 +1,24 @@
 """Methods: the built-in ones, and the way to add one."""
 
 from sequoia.core.capture import CaptureError, capture
+from sequoia.core.loss import Loss
 from sequoia.core.method import Method
+from sequoia.methods.base import BaseMethod
+from sequoia.methods.output_heads import ActorCriticHead, ForwardPass, PolicyHead
 from sequoia.methods.ppo import PPO
 from sequoia.methods.random_method import RandomMethod
 from sequoia.methods.registry import register_method
 
-__all__ = ["PPO", "CaptureError", "Method", "RandomMethod", "capture", "register_method"]
+__all__ = [
+    "PPO",
+    "ActorCriticHead",
+    "BaseMethod",
+    "CaptureError",
+    "ForwardPass",
+    "Loss",
+    "Method",
+    "PolicyHead",
+    "RandomMethod",
+    "capture",
+    "register_method",
+]

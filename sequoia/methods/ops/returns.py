@@ -19,16 +19,24 @@ def generalized_advantages(
     `next_values` are those of the observation that each step led to, before any reset. A truncated
     episode bootstraps from it and a terminated one does not. Neither sees the next episode.
     """
-    advantages = rewards + gamma * torch.where(terminated, 0, next_values) - values
-    carries = gamma * gae_lambda * ~(terminated | truncated)
-    # A[t] += carry[t] * A[t + 1], by doubling the reach at each pass: log2(time) passes, where a
+    errors = rewards + gamma * torch.where(terminated, 0, next_values) - values
+    return _summed_backwards(errors, gamma * gae_lambda * ~(terminated | truncated))
+
+
+def discounted_returns(rewards: Tensor, gamma: float) -> Tensor:
+    """The discounted sum from each step to the end of one episode. `rewards` has shape [time]."""
+    return _summed_backwards(rewards, torch.full_like(rewards, gamma))
+
+
+def _summed_backwards(sums: Tensor, carries: Tensor) -> Tensor:
+    # S[t] += carry[t] * S[t + 1], by doubling the reach at each pass: log2(time) passes, where a
     # step at a time would make a graph, and a compile time, as long as the rollout.
     reach = 1
-    while reach < len(rewards):
-        advantages = advantages + carries * _from_later(advantages, reach)
+    while reach < len(sums):
+        sums = sums + carries * _from_later(sums, reach)
         carries = carries * _from_later(carries, reach)
         reach *= 2
-    return advantages
+    return sums
 
 
 def _from_later(values: Tensor, steps: int) -> Tensor:

@@ -1,0 +1,58 @@
+"""The Lightning baseline as a Method."""
+
+from typing import Any
+
+import torch
+from gymnasium import Space
+from torch import Tensor
+
+from sequoia.core.devices import cpu_threads
+from sequoia.core.errors import RunError
+from sequoia.core.method import Method
+from sequoia.core.objects import Observations
+from sequoia.envs import GymDataLoader
+from sequoia.methods.base.hparams import BaseHParams
+from sequoia.methods.registry import register_method
+from sequoia.settings import RLSetting, SettingView
+
+
+@register_method(name="base")
+class BaseMethod(Method, target_setting=RLSetting):
+    """A shared encoder and an output head for each task, trained by Lightning."""
+
+    HParams = BaseHParams
+    hparams: BaseHParams
+    preferred_batch_size = 32
+
+    def configure(self, setting: SettingView) -> None:
+        # Lightning takes seconds to import, which other Methods should not pay.
+        from sequoia.methods.base.model import BaseModel
+
+        self.model = BaseModel(self.hparams, setting)
+
+    def trainer_options(self) -> dict[str, Any]:
+        """Return keywords for each `fit`'s Trainer. Override it to add loggers or callbacks."""
+        return {}
+
+    def fit(self, train_env: GymDataLoader, valid_env: GymDataLoader) -> None:
+        from sequoia.methods.base.trainer import train
+
+        # Without a CNN the layers are so small that threads lose more time than they save.
+        with cpu_threads(torch.get_num_threads() if self.model.layout.image_shapes else 1):
+            train(self.model, train_env, self.trainer_options())
+        # The losses are those from before each step, so they cannot vouch for the last one.
+        if not all(weight.isfinite().all() for weight in self.model.parameters()):
+            raise RunError("Training diverged in its last update: a weight is not finite.")
+
+    def get_actions(self, observations: Observations, action_space: Space) -> Tensor:
+        return self.model(observations)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the weights, optimiser, normalisers, step count and random streams."""
+        return self.model.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load a state in place. Configure first."""
+        self.model.load_state_dict(state)
+        # Any buffered steps are of the weights that were just replaced.
+        self.model.head.clear_buffers()
