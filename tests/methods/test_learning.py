@@ -16,7 +16,12 @@ def final_return(dataset, steps, seed, **options):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("dataset", "steps", "mark"),
-    [("CartPole-v1", 200_000, 475), ("Acrobot-v1", 500_000, -100), ("Pendulum-v1", 500_000, -250)],
+    [
+        ("CartPole-v1", 200_000, 475),
+        ("gymnasium:CartPole-v1", 200_000, 475),
+        ("Acrobot-v1", 500_000, -100),
+        ("Pendulum-v1", 500_000, -250),
+    ],
 )
 def test_ppo_reaches_its_mark_on_four_of_five_seeds(dataset, steps, mark):
     returns = [final_return(dataset, steps, seed) for seed in range(5)]

@@ -88,11 +88,12 @@ def assert_gravity(felt, expected):
     ("batch", "device"), [(1, "cpu"), (7, "cpu"), (20, "cpu"), (128, "cpu"), on_gpu(7, "cuda")]
 )
 @pytest.mark.parametrize("name", CONTRACT)
-def test_contract(name, batch, device):
+@pytest.mark.parametrize("dataset", ["Pendulum-v1", "gymnasium:Pendulum-v1"])
+def test_contract(dataset, name, batch, device):
     change, announced, train_labels, test_labels = CONTRACT[name]
     spy = Spy()
     results = SETTINGS[name](
-        dataset="Pendulum-v1",
+        dataset=dataset,
         train_task_schedule=[{"g": g} for g in GRAVITIES],
         train_steps_per_task=STEPS,
         valid_steps_per_task=130,
