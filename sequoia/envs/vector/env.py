@@ -25,7 +25,7 @@ Seed = int | Sequence[int | None] | None
 def make_batched_env(
     id_or_factory: IdOrFactory,
     batch_size: int,
-    wrappers: Iterable[EnvWrapper] = (),
+    wrappers: Sequence[EnvWrapper] = (),
     num_workers: int | None = None,
     *,
     timeout: float | None = 60.0,
@@ -50,9 +50,9 @@ def make_batched_env(
     if timeout is not None:
         timeout = read_float("timeout", timeout)
         check_range("timeout", timeout, above=0)
-    if not isinstance(wrappers, Iterable) or not all(map(callable, wrappers := tuple(wrappers))):
+    if not isinstance(wrappers, Sequence) or not all(map(callable, wrappers)):
         raise UsageError(f"wrappers must be a list of callables, not {shown(wrappers)}.")
-    recipe = Recipe(id_or_factory, wrappers)
+    recipe = Recipe(id_or_factory, tuple(wrappers))
     return BatchedCopies(recipe, batch_size, num_workers, timeout, name or name_of(id_or_factory))
 
 
