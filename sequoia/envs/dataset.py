@@ -1,53 +1,48 @@
-"""An environment as a dataset of observations, with a limit on its steps."""
+"""An environment as a dataset of observations, with limits on its steps and episodes."""
 
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+from gymnasium import Space
+from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from sequoia.core.capture import charge
+from sequoia.core.capture import CaptureError, charge, is_recording
 from sequoia.core.errors import UsageError
 from sequoia.core.objects import Observations, Rewards
-from sequoia.envs.actions import ActionGuard
-from sequoia.envs.batched import BatchedEnv, Step
+from sequoia.core.values import check_range, read_int
 from sequoia.envs.budget import StepBudget
+from sequoia.envs.feeds import feed_of
+from sequoia.envs.wrappers.base import Seed, read_seed
 
-#: What a dataset and its loader say of their environment. None of it tells the task.
-DESCRIPTIONS = (
-    "num_envs",
-    "device",
-    "is_native",
-    "observation_space",
-    "action_space",
-    "reward_space",
-    "single_observation_space",
-    "single_action_space",
-    "single_reward_space",
-)
+Step = tuple[Observations, Rewards, Tensor, Tensor, dict[str, Any]]
 
 
 class EnvDataset(IterableDataset[Observations]):
     """Iteration yields observations, and `send` answers each with actions.
 
-    A batched step counts once for each environment, whether it comes by `send`, by `step` or from
-    a captured function.
+    Both are of whatever type `env` gives. A batched step counts once for each environment, whether
+    it comes by `send`, by `step` or from a captured function. An episode counts when it ends.
     """
 
     num_envs: int
+    device: torch.device
+    observation_space: Space
+    action_space: Space
 
-    def __init__(self, env: BatchedEnv, max_steps: int | StepBudget | None = None) -> None:
-        self._env = env
-        self._budget = (
-            max_steps if isinstance(max_steps, StepBudget) else StepBudget("step", max_steps)
-        )
-        self._guard = ActionGuard(env.single_action_space, env.num_envs, env.device)
-        for name in DESCRIPTIONS:
-            setattr(self, name, getattr(env, name))
-        env.reset()
-
-    @property
-    def batch_size(self) -> int:
-        return self.num_envs
+    def __init__(
+        self, env: Any, max_steps: int | StepBudget | None = None, max_episodes: int | None = None
+    ) -> None:
+        if not isinstance(max_steps, StepBudget):
+            max_steps = StepBudget("step", _read_limit("max_steps", max_steps))
+        self._budget = max_steps
+        self._max_episodes, self._episodes = _read_limit("max_episodes", max_episodes), 0
+        self._feed = feed_of(env)
+        self._next_seed: Seed = None
+        #: The number of environments; None for a single one, whose data has no rows.
+        self.batch_size = self._feed.batch_size
+        vars(self).update(self._feed.descriptions)
 
     @property
     def steps_left(self) -> int | None:
@@ -56,7 +51,7 @@ class EnvDataset(IterableDataset[Observations]):
 
     def __iter__(self) -> Iterator[Observations]:
         self._refuse_if_used_up()
-        while self._budget.allows(self.num_envs):
+        while self._budget.allows(self.num_envs) and self._has_episodes_left:
             spent = self._budget.total_spent
             yield self.observe()
             if self._budget.total_spent == spent:
@@ -64,32 +59,76 @@ class EnvDataset(IterableDataset[Observations]):
 
     def observe(self) -> Observations:
         """Return the observations that the next actions answer. It takes no step."""
-        return self._env.observe()
+        self._begin()
+        return self._feed.observe()
 
     def send(self, actions: Any) -> Rewards:
-        """Take a step, and return its rewards."""
+        """Take a step, in a new episode if the last has ended, and return its rewards."""
+        self._feed.begin_episode_if_ended()
         return self.step(actions)[1]
 
     def step(self, actions: Any) -> Step:
         """Take a step, and return observations, rewards, terminated, truncated and info."""
-        admitted = self._guard.admit(actions)
+        self._require_episodes()
+        admitted = self._feed.admit(actions)
+        self._begin()
         charge(self._budget.spend, self.num_envs)
-        return self._env.step(admitted)
+        step = self._feed.step(admitted)
+        if self._max_episodes is not None:
+            self._episodes += int((torch.as_tensor(step[2]) | torch.as_tensor(step[3])).sum())
+        return step
+
+    def seed(self, seed: Seed = None) -> None:
+        """Seed the next reset. A list holds a seed for each environment."""
+        self._next_seed = read_seed(seed, self.batch_size)
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self, *, seed: Seed = None, options: dict[str, Any] | None = None
     ) -> tuple[Observations, dict[str, Any]]:
         """Begin a new episode in every environment. It takes no step."""
-        if options:
-            raise UsageError(f"Native environments take no reset options, and got {options}.")
         self._refuse_if_used_up()
-        return self._env.reset(seed=seed)
+        seed = self._next_seed if seed is None else read_seed(seed, self.batch_size)
+        self._next_seed = None
+        return self._feed.reset(seed, options)
 
     def raise_if_faulty(self) -> None:
         """Raise the errors that could not be raised without waiting for the device."""
-        self._guard.raise_if_faulty()
-        self._env.raise_if_faulty()
+        self._feed.raise_if_faulty()
+
+    def render(self) -> Any:
+        """Return what the environment renders."""
+        return self._feed.render()
+
+    def close(self) -> None:
+        """Close the environment, unless it is a Setting's."""
+        self._feed.close()
+
+    def _begin(self) -> None:
+        # Not at construction, so that `seed` can still come first.
+        if not self._feed.has_begun:
+            self.reset()
+
+    @property
+    def _has_episodes_left(self) -> bool:
+        return self._max_episodes is None or self._episodes < self._max_episodes
+
+    def _require_episodes(self) -> None:
+        if self._max_episodes is not None and is_recording():
+            raise CaptureError("it steps a dataset with max_episodes, which counts on the host")
+        if not self._has_episodes_left:
+            raise UsageError(
+                f"max_episodes is {self._max_episodes:,}, and {self._episodes:,} have ended."
+            )
 
     def _refuse_if_used_up(self) -> None:
         if self._budget.spent:
+            self._require_episodes()
             self._budget.require(self.num_envs)
+
+
+def _read_limit(name: str, given: object) -> int | None:
+    if given is None:
+        return None
+    limit = read_int(name, given)
+    check_range(name, limit, at_least=0)
+    return limit

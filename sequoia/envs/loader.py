@@ -4,29 +4,51 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import gymnasium
 import torch
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 from torch.utils.data import DataLoader
 
+from sequoia.core.errors import UsageError, shown
 from sequoia.core.objects import Observations, Rewards
-from sequoia.envs.batched import Step
-from sequoia.envs.dataset import DESCRIPTIONS, EnvDataset
+from sequoia.envs.dataset import EnvDataset, Step
+from sequoia.envs.feeds import DESCRIPTIONS
+from sequoia.envs.wrappers.base import Seed
+from sequoia.envs.wrappers.forms import TwoForms
 
 
-class GymDataLoader(DataLoader[Observations], VectorEnv):
-    """Both a DataLoader and a vector environment. It never batches again, forks or prefetches."""
+class GymDataLoader(TwoForms, DataLoader[Observations]):
+    """Both a DataLoader and an environment. It never batches again, forks or prefetches.
+
+    It is a `VectorEnv`, or a `gymnasium.Env` where its dataset holds a single environment.
+    """
 
     dataset: EnvDataset
+    num_envs: int
     device: torch.device
     #: Whether the steps are tensor operations, which a captured function may take.
     is_native: bool
+    observation_space: Space
+    action_space: Space
     reward_space: Space
+    single_observation_space: Space
+    single_action_space: Space
     single_reward_space: Space
+
+    @staticmethod
+    def _base_for(given: Any) -> type:
+        if not isinstance(given, EnvDataset):
+            raise UsageError(
+                f"GymDataLoader takes an EnvDataset, not {shown(given)}. "
+                "Write `GymDataLoader(EnvDataset(env))`."
+            )
+        return gymnasium.Env if given.batch_size is None else VectorEnv
 
     def __init__(self, dataset: EnvDataset) -> None:
         super().__init__(dataset, batch_size=None)
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        if dataset.batch_size is not None:
+            self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         for name in DESCRIPTIONS:
             setattr(self, name, getattr(dataset, name))
         # A DataLoader refuses a new batch size, which here is only a description.
@@ -38,7 +60,7 @@ class GymDataLoader(DataLoader[Observations], VectorEnv):
         return sys.maxsize if self.dataset.steps_left is None else self.dataset.steps_left
 
     def __len__(self) -> int:
-        """Return the batches that are left."""
+        """Return the batches that the limit on steps leaves."""
         return self.steps_left // self.num_envs
 
     def __iter__(self) -> Iterator[Observations]:  # type: ignore[override]
@@ -56,8 +78,20 @@ class GymDataLoader(DataLoader[Observations], VectorEnv):
         """Take a step, and return observations, rewards, terminated, truncated and info."""
         return self.dataset.step(actions)
 
+    def seed(self, seed: Seed = None) -> None:
+        """Seed the next reset. A list holds a seed for each environment."""
+        self.dataset.seed(seed)
+
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self, *, seed: Seed = None, options: dict[str, Any] | None = None
     ) -> tuple[Observations, dict[str, Any]]:
         """Begin a new episode in every environment. It takes no step."""
         return self.dataset.reset(seed=seed, options=options)
+
+    def render(self) -> Any:
+        """Return what the environment renders."""
+        return self.dataset.render()
+
+    def close(self) -> None:
+        """Close the environment, unless it is a Setting's."""
+        self.dataset.close()

@@ -12,8 +12,9 @@ from gymnasium.vector.utils import batch_space
 
 from sequoia.core.errors import UsageError, shown
 from sequoia.envs.spaces import reward_space_of
+from sequoia.envs.wrappers.copies import copies_of
 from sequoia.envs.wrappers.forms import TwoForms
-from sequoia.envs.wrappers.same_step import Info, as_same_step, layers_of
+from sequoia.envs.wrappers.same_step import Info, ResetOptions, as_same_step, layers_of
 
 Seed = int | Sequence[int | None] | None
 
@@ -28,21 +29,13 @@ class _CopiesWrapper(VectorWrapper):
     """Keeps the copies within reach, which Gymnasium's `VectorWrapper` does not."""
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        return self._of_copies("call")(name, *args, **kwargs)
+        return copies_of(self).call(name, *args, **kwargs)
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
-        return self._of_copies("get_attr")(name)
+        return copies_of(self).get_attr(name)
 
     def set_attr(self, name: str, values: Any) -> None:
-        self._of_copies("set_attr")(name, values)
-
-    def _of_copies(self, method: str) -> Callable[..., Any]:
-        if not hasattr(self.unwrapped, method):
-            raise UsageError(
-                f"{type(self.unwrapped).__name__} has no `{method}`, so its copies are out of "
-                'reach. Make it with `gymnasium.make_vec(..., vectorization_mode="sync")`.'
-            )
-        return getattr(self.unwrapped, method)
+        copies_of(self).set_attr(name, values)
 
 
 class EnvWrapper(TwoForms, _GymnasiumWrapper):
@@ -89,8 +82,9 @@ class EnvWrapper(TwoForms, _GymnasiumWrapper):
         return self._reset(seed, options)
 
     def _reset(self, seed: Seed, options: Info | None) -> tuple[Any, Info]:
-        # Gymnasium's vectors take `reset_mask` out of the dict that they are given.
-        return self.env.reset(seed=seed, options=None if options is None else dict(options))
+        if self.is_vector and options is not None and "reset_mask" in options:
+            options = ResetOptions(options)
+        return self.env.reset(seed=seed, options=options)
 
     @property
     def _inner_row_space(self) -> Space:

@@ -1,17 +1,19 @@
 """Making any vector environment reset a finished row in the step that finishes it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import DictInfoToList, NormalizeObservation, NormalizeReward
 
 from sequoia.core.errors import UsageError
 from sequoia.core.nested import map_leaves
 
 Info = dict[str, Any]
 Step = tuple[Any, Any, Any, Any, Info]
+_WHOLE_BATCH_WRAPPERS = (DictInfoToList, NormalizeObservation, NormalizeReward)
 
 
 def layers_of(env: Any) -> Iterator[Any]:
@@ -32,10 +34,8 @@ class SameStepReset(VectorWrapper):
 
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(env)
-        _require_row_resets(env)
+        require_row_resets(env)
         self.metadata = {**env.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
-        #: Hears of a reset while the finished rows are still in their last state.
-        self.before_reset: Callable[[], None] | None = None
 
     def step(self, actions: Any) -> Step:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
@@ -48,11 +48,30 @@ class SameStepReset(VectorWrapper):
                 final[row] = deepcopy(row_of(observations, row))
             ends = {"final_obs": final, "final_info": _select(info, ended)}
             ends |= {f"_{name}": ended.copy() for name in ends}
-            if self.before_reset is not None:
-                self.before_reset()
             observations, info = reset_rows(self.env, ended, info)
             info |= ends
         return observations, rewards, terminated, truncated, info
+
+
+class ResetOptions(Info):
+    """A copy of reset options, whose `reset_mask` every layer can take out in its turn.
+
+    Gymnasium's vector takes it out before `RecordEpisodeStatistics` looks for it, which would
+    then forget the episodes of all rows.
+    """
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        self._mask = options["reset_mask"]
+
+    def __contains__(self, key: object) -> bool:
+        return key == "reset_mask" or super().__contains__(key)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        return super().pop(key, *((self._mask,) if key == "reset_mask" else default))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 def row_of(observations: Any, row: Any) -> Any:
@@ -62,7 +81,7 @@ def row_of(observations: Any, row: Any) -> Any:
 
 def reset_rows(env: VectorEnv, rows: np.ndarray, info: Info) -> tuple[Any, Info]:
     """Reset the marked rows. Return all observations, and `info` with those rows' part replaced."""
-    observations, reset_info = env.reset(options={"reset_mask": rows.copy()})
+    observations, reset_info = env.reset(options=ResetOptions({"reset_mask": rows.copy()}))
     return observations, _merge(_select(info, ~rows), reset_info)
 
 
@@ -101,9 +120,16 @@ def _mode_of(env: VectorEnv) -> AutoresetMode:
     return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
 
 
-def _require_row_resets(env: VectorEnv) -> None:
+def require_row_resets(env: VectorEnv) -> None:
+    """Refuse a vector that would not honour a `reset_mask`."""
     inner = env.unwrapped
-    if _mode_of(env) is AutoresetMode.DISABLED:
+    for layer in layers_of(env):
+        if isinstance(layer, _WHOLE_BATCH_WRAPPERS):
+            raise UsageError(
+                f"Gymnasium's vector wrapper {type(layer).__name__} cannot reset a single row. "
+                "Leave it out, or wrap each copy: `make_batched_env(..., wrappers=[...])`."
+            )
+    if _mode_of(inner) is not AutoresetMode.NEXT_STEP:
         return
     if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
         raise UsageError(

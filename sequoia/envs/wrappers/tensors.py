@@ -9,35 +9,46 @@ from gymnasium import Space, spaces
 from torch import Tensor
 
 from sequoia.core.devices import resolve_device
-from sequoia.core.errors import UsageError, shown
-from sequoia.core.objects import Actions
+from sequoia.core.errors import RunError, UsageError, shown
 from sequoia.envs.spaces import NamedParts, ObservationSpace, as_arrays, reward_space_of
 from sequoia.envs.wrappers.base import EnvWrapper, Seed
 from sequoia.envs.wrappers.same_step import Info, Step
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_REWARD_DTYPES: dict[torch.dtype, Any] = {torch.float32: np.float32, torch.float64: np.float64}
 
 
 class ConvertToFromTensors(EnvWrapper):
     """Gives tensors on `device`, in memory of their own. Takes tensors, arrays or lists.
 
-    Observations have their space's dtype, and rewards are float32. Where a vector's step ends an
-    episode, `info["final_obs"]` is shaped like the observations, and equals them in other rows.
+    Observations have their space's dtype. Where a vector's step ends an episode,
+    `info["final_obs"]` is shaped like the observations, and equals them in other rows.
     """
 
     gives_tensors = True
 
-    def __init__(self, env: Any, device: torch.device | str | None = None) -> None:
+    def __init__(
+        self,
+        env: Any,
+        device: torch.device | str | None = None,
+        *,
+        reward_dtype: torch.dtype = torch.float32,
+    ) -> None:
         super().__init__(env)
-        is_name = not isinstance(device, torch.device)
-        self.device = resolve_device(str(device or "cpu")) if is_name else torch.device(device)  # type: ignore[arg-type]
+        if not isinstance(device, torch.device):
+            device = resolve_device("cpu" if device is None else str(device))
+        if reward_dtype not in _REWARD_DTYPES:
+            raise UsageError(
+                f"reward_dtype must be torch.float32 or torch.float64, not {shown(reward_dtype)}."
+            )
+        self.device, self._reward_dtype = device, _REWARD_DTYPES[reward_dtype]
         self._stays_on_host = self.device.type == "cpu"
         self._row_space = self._inner_row_space
         _require_arrays(self._row_space)
         self.observation_space = _accepting_tensors(self.env.observation_space)
         if self.is_vector:
             self.single_observation_space = _accepting_tensors(self._row_space)
-        self.single_reward_space = _accepting_tensors(reward_space_of(np.float32))
+        self.single_reward_space = _accepting_tensors(reward_space_of(self._reward_dtype))
 
     @property
     def reward_space(self) -> Space:
@@ -48,9 +59,14 @@ class ConvertToFromTensors(EnvWrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         if self.is_vector and "final_obs" in info:
             info = {**info, "final_obs": self._dense_final(observation, info)}
+        elif self.is_vector and (np.count_nonzero(terminated) or np.count_nonzero(truncated)):
+            raise UsageError(
+                f"{self.env} resets in the same step, so it must give an episode's last "
+                'observation in info["final_obs"], and did not.'
+            )
         return (
             _map_parts(self._tensor_in, self._row_space, observation),
-            self._tensor(np.array(reward, dtype=np.float32)),
+            self._tensor(np.array(reward, dtype=self._reward_dtype)),
             self._tensor(np.array(terminated, dtype=bool)),
             self._tensor(np.array(truncated, dtype=bool)),
             info,
@@ -81,10 +97,10 @@ class ConvertToFromTensors(EnvWrapper):
 
 def as_action(given: Any, space: Space) -> Any:
     """Return tensors, arrays or lists as the arrays that an environment with `space` takes."""
-    given = given.y_pred if isinstance(given, Actions) else given
+    given = getattr(given, "y_pred", given)
     try:
         return _map_parts(_action_array, space, given)
-    except UsageError:
+    except (UsageError, RunError):
         raise
     except (LookupError, TypeError, ValueError, RuntimeError):
         raise UsageError(f"Actions must be arrays in {space}, not {shown(given)}.") from None

@@ -37,7 +37,6 @@ class TypedObjectsWrapper(EnvWrapper):
         super().__init__(env if has_tensors(env) else ConvertToFromTensors(env))
         self.device = next(each.device for each in layers_of(self.env) if hasattr(each, "device"))
         self._observations_type, self._rewards_type = observations_type, rewards_type
-        self._actions_type = actions_type
         _field_names("actions_type", actions_type, "y_pred")
         self._reward_fields = _field_names("rewards_type", rewards_type, "y")
         self._fields = _field_names("observations_type", observations_type, "x")
@@ -62,8 +61,6 @@ class TypedObjectsWrapper(EnvWrapper):
         ).reward_space
 
     def step(self, action: Any) -> Step:
-        if isinstance(action, self._actions_type):
-            action = action.y_pred  # type: ignore[attr-defined]
         observation, y, terminated, truncated, info = self.env.step(action)
         parts = self._split(observation)
         if self.is_vector and "final_obs" in info:

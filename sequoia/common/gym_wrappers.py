@@ -1,0 +1,25 @@
+"""The wrappers of `sequoia.envs`, under the path that the original Sequoia gave them."""
+
+from sequoia.envs import (
+    AddDoneToObservation,
+    ConvertToFromTensors,
+    EnvDataset,
+    GymDataLoader,
+    MultiTaskEnvironment,
+    PixelObservationWrapper,
+    SmoothTransitions,
+    TypedObjectsWrapper,
+    make_batched_env,
+)
+
+__all__ = [
+    "AddDoneToObservation",
+    "ConvertToFromTensors",
+    "EnvDataset",
+    "GymDataLoader",
+    "MultiTaskEnvironment",
+    "PixelObservationWrapper",
+    "SmoothTransitions",
+    "TypedObjectsWrapper",
+    "make_batched_env",
+]
