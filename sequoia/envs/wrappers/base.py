@@ -139,6 +139,6 @@ def map_final(info: Info, function: Callable[[Any, int], Any]) -> Info:
     if "final_obs" not in info:
         return info
     final = info["final_obs"].copy()
-    for row in np.flatnonzero(info["_final_obs"]):
+    for row in np.flatnonzero(info["_final_obs"]).tolist():
         final[row] = function(final[row], row)
     return {**info, "final_obs": final}

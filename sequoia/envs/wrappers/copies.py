@@ -18,8 +18,9 @@ class BesideCopies:
     """Holds `make(copy, row)` for each copy in a vector. A single environment is its own row 0."""
 
     def __init__(self, env: Any, make: Callable[[gymnasium.Env, int], Any]) -> None:
+        self._vector: Any = None
         if not isinstance(env, VectorEnv):
-            self._vector, self._only = None, make(env, 0)
+            self._only = make(env, 0)
             return
         self._vector, self._key = copies_of(env), uuid4().hex
         _open_copies()

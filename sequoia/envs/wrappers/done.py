@@ -23,7 +23,7 @@ class AddDoneToObservation(EnvWrapper):
         parts = inner.spaces if isinstance(inner, spaces.Dict) else {"x": inner}
         if "done" in parts:
             raise UsageError(f"The observations have a `done` already: {inner}.")
-        self._is_dict = isinstance(inner, spaces.Dict)
+        self._keys = list(parts) if isinstance(inner, spaces.Dict) else None
         self._set_row_space(ObservationSpace([*parts.items(), ("done", done_space())]))
 
     def step(self, action: Any) -> Step:
@@ -38,7 +38,7 @@ class AddDoneToObservation(EnvWrapper):
         return self._with_done(observation, np.zeros(self.batch_size or (), dtype=bool)), info
 
     def _with_done(self, observation: Any, done: np.ndarray) -> NamedParts:
-        if not self._is_dict:
+        if self._keys is None:
             return NamedParts(x=observation, done=done)
         # In the order of the space, which the observation's own need not follow.
-        return NamedParts({name: observation[name] for name in self._inner_row_space}, done=done)
+        return NamedParts({name: observation[name] for name in self._keys}, done=done)

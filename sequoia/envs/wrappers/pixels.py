@@ -66,11 +66,10 @@ class _Camera:
     def frame(self) -> np.ndarray:
         frame = self._env.render()
         if not isinstance(frame, np.ndarray) or (frame.shape[2:], frame.dtype) != ((3,), np.uint8):
-            is_array = isinstance(frame, np.ndarray)
-            found = f"{np.asarray(frame).dtype} {np.shape(frame)}" if is_array else shown(frame)
+            found = (frame.dtype.name, frame.shape) if isinstance(frame, np.ndarray) else frame
             raise UsageError(
                 f"{self._env.unwrapped} must render uint8 of shape (height, width, 3), not "
-                f'{found}. Make it with render_mode="rgb_array".'
+                f'{shown(found)}. Make it with render_mode="rgb_array".'
             )
         return frame.copy()
 

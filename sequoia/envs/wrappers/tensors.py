@@ -1,6 +1,6 @@
 """Tensors outside, arrays inside."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -133,8 +133,8 @@ def _without_tensors(given: Any) -> Any:
 def _map_parts(function: Callable[..., Any], space: Space, *values: Any) -> Any:
     """Apply `function` to each space within `space` and to the matching part of each value."""
     parts = getattr(space, "spaces", None)
-    if isinstance(parts, Mapping):
-        kind = NamedParts if isinstance(space, ObservationSpace) else dict
+    if isinstance(parts, dict):
+        kind = NamedParts if type(space) is ObservationSpace else dict
         return kind(
             {
                 name: _map_parts(function, part, *[each[name] for each in values])
