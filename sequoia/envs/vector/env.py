@@ -151,17 +151,8 @@ class BatchedCopies(VectorEnv):
         count = choose_num_workers(recipe, size, self.timeout) if asked is None else asked
         self.num_workers = min(count, size)
         if self.num_workers:
-            try:
-                self._copies = Pool(recipe, size, self.num_workers, self.timeout)
-                parts = self._copies.request("make", [recipe] * size)
-                return [description for part in parts for description in part]
-            except (Unportable, Fault):
-                # The throwaway copy was made here, so only the move to a worker can be at fault.
-                if asked is not None:
-                    raise
-                self._copies.close()
-                self._copies, self.num_workers = Copies(range(size), self.timeout), 0
-        return self._copies.request("make", [recipe] * size)
+            self._copies = Pool(recipe, size, self.num_workers, self.timeout)
+        return list(self._ask_each("make", [recipe] * size))
 
     def _adopt(self, descriptions: list[Description]) -> None:
         first = descriptions[0]

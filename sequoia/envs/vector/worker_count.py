@@ -6,12 +6,15 @@ import statistics
 import time
 from copy import deepcopy
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from gymnasium.utils.env_checker import data_equivalence
 
 from sequoia.envs.vector.copies import Copies
 from sequoia.envs.vector.factories import Recipe
 from sequoia.envs.vector.faults import Fault, Unportable
 from sequoia.envs.vector.global_streams import GlobalStreams
+from sequoia.envs.vector.pool import Pool
 from sequoia.envs.vector.worker import pack
 
 # Seconds, on the high side: a wrong "no" costs less than a wrong "yes".
@@ -24,6 +27,7 @@ _WORTHWHILE_FRACTION = 0.8
 
 _MOST_TIMED_STEPS = 7
 _MOST_TIMED_SECONDS = 0.1
+_REHEARSED_STEPS = 3
 
 
 class Cost(NamedTuple):
@@ -40,7 +44,8 @@ def choose_num_workers(recipe: Recipe, batch_size: int, timeout: float | None) -
         return 0
     # The throwaway copy must leave the caller's random streams as they were.
     cost = GlobalStreams(0).run(_measure, recipe, timeout)
-    return 0 if cost is None else fastest_num_workers(cost, batch_size, cores)
+    count = 0 if cost is None else fastest_num_workers(cost, batch_size, cores)
+    return count if count and GlobalStreams(0).run(_travels_intact, recipe, timeout) else 0
 
 
 def fastest_num_workers(cost: Cost, batch_size: int, cores: int) -> int:
@@ -83,5 +88,37 @@ def _measure(recipe: Recipe, timeout: float | None) -> Cost | None:
         except (Fault, Unportable):
             # A random action may be to blame. If not, the real copies report it at its true step.
             return None
+    finally:
+        throwaway.close()
+
+
+def _travels_intact(recipe: Recipe, timeout: float | None) -> bool:
+    """Tell whether a copy in a worker does what one does here.
+
+    A worker imports modules afresh, so it misses whatever this process has changed in them.
+    """
+    try:
+        here = _rehearse(Copies(range(1), timeout), recipe)
+        there = _rehearse(Pool(recipe, 1, 1, timeout), recipe)
+        if data_equivalence(here, there, exact=True):
+            return True
+        # An environment that ignores its seed differs anywhere, and loses nothing by the move.
+        return not data_equivalence(here, _rehearse(Copies(range(1), timeout), recipe), exact=True)
+    except (Fault, Unportable):
+        return False
+
+
+def _rehearse(throwaway: Copies | Pool, recipe: Recipe) -> tuple[Any, ...]:
+    """Return what a seeded copy observes and earns in its first steps."""
+
+    def request(*arguments: Any) -> Any:
+        answer = throwaway.request(*arguments)
+        return answer[0] if isinstance(throwaway, Pool) else answer
+
+    try:
+        actions = deepcopy(request("make", [recipe])[0].action_space)
+        actions.seed(0)
+        first = request("reset", [(True, 0)], None)[0]
+        return first, *(request("step", [actions.sample()])[:4] for _ in range(_REHEARSED_STEPS))
     finally:
         throwaway.close()

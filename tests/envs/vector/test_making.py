@@ -12,7 +12,7 @@ from gymnasium import spaces
 from sequoia import RunError, UsageError
 from sequoia.envs.vector import make_batched_env, make_env, name_of, worker_count
 from sequoia.envs.vector.worker_count import Cost, fastest_num_workers
-from tests.envs.vector.toys import Counter, Faulty, Slow
+from tests.envs.vector.toys import Configured, Counter, Faulty, Slow
 
 
 @pytest.fixture
@@ -115,6 +115,13 @@ def test_a_factory_that_cannot_travel_stays_here(make_factory, monkeypatch, two_
     assert env.reset()[0].shape == (2, 2)
     with pytest.raises(UsageError, match=r"cannot be pickled.*num_workers=0"):
         make_batched_env(factory, 2, num_workers=1)
+
+
+def test_an_environment_that_a_worker_would_import_differently_stays_here(monkeypatch, two_cores):
+    monkeypatch.setattr(Configured, "reward", 5.0)
+    with make_batched_env(Configured, 2, [Slow]) as env:
+        env.reset()
+        assert env.step([0, 0])[1].tolist() == [5, 5]
 
 
 def test_slow_steps_get_workers_where_there_are_cores(monkeypatch, two_cores):

@@ -102,6 +102,15 @@ class GlobalNoise(gymnasium.Env):
         return self.reset()[0], 0.0, False, False, {}
 
 
+class Configured(Faulty):
+    """Pays a reward that a script may have changed on the class."""
+
+    reward = 1.0
+
+    def step(self, action):
+        return np.zeros(2), self.reward, False, False, {}
+
+
 class Slow(gymnasium.Wrapper):
     def step(self, action):
         time.sleep(0.02)
