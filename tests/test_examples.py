@@ -1,0 +1,80 @@
+import os
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+
+from sequoia.methods.checking import check_method
+from sequoia.settings import IncrementalRLSetting
+from tests.helpers import ROOT
+
+EXAMPLES = ROOT / "examples"
+# Random actions keep CartPole up for about 22 steps.
+LEARNED = 150
+
+
+def mean_returns(output):
+    return [float(each) for each in re.findall(r"^Mean return.*: ([\d.]+)$", output, re.MULTILINE)]
+
+
+def check_quick_start(output, folder):
+    assert mean_returns(output)[0] > LEARNED
+    assert (folder / "task_matrix.png").read_bytes().startswith(b"\x89PNG")
+
+
+def check_own_method(output, folder):
+    assert mean_returns(output)[0] > LEARNED
+
+
+def check_own_capture(output, folder):
+    eager, recorded = mean_returns(output)
+    assert "Mean return, recorded" in output
+    assert eager == recorded > LEARNED
+
+
+def check_custom_setting(output, folder):
+    assert output.count("A new task, with label None") == 3
+    assert "announced_planets" in output
+    assert LEARNED < mean_returns(output)[0] <= 200
+
+
+OUTCOMES = {
+    "quick_start": check_quick_start,
+    "own_method": check_own_method,
+    "own_capture": check_own_capture,
+    "custom_setting": check_custom_setting,
+}
+
+
+@pytest.mark.parametrize("name", sorted({*OUTCOMES, *(p.stem for p in EXAMPLES.glob("*.py"))}))
+def test_example_runs(name, tmp_path):
+    # On the CPU and one thread, since the suite runs a process on each core.
+    variables = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / f"{name}.py"],
+        cwd=tmp_path,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.strip()
+    if name in OUTCOMES:
+        OUTCOMES[name](done.stdout, tmp_path)
+
+
+def test_a_whole_method_takes_under_60_lines():
+    assert len((EXAMPLES / "own_method.py").read_text().splitlines()) < 60
+
+
+@pytest.mark.parametrize(
+    ("name", "method"), [("own_method", "CrossEntropy"), ("own_capture", "CapturedCrossEntropy")]
+)
+def test_the_example_methods_pass_the_checker(name, method, monkeypatch):
+    monkeypatch.setattr("sequoia.methods.registry._registered", {})
+    method_class = runpy.run_path(str(EXAMPLES / f"{name}.py"))[method]
+    options = {"dataset": "CartPole-v1", "batch_size": 2, "train_steps_per_task": 800}
+    [run] = check_method(method_class, settings=[IncrementalRLSetting], **options)
+    assert run.train_steps == 1600
