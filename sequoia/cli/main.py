@@ -1,5 +1,6 @@
 """The entry point: picks the command, and turns errors into messages and exit codes."""
 
+import io
 import os
 import sys
 import warnings
@@ -16,6 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     # As under `python -m`, a Method's module may lie in the working folder.
     sys.path.append(os.getcwd())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _tell(f"note: {message}")

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from sequoia.cli import flags
 from sequoia.cli.progress import ProgressDisplay
+from sequoia.core.devices import resolve_device
 from sequoia.core.errors import UsageError
+from sequoia.core.seeding import derive_seed, seeded_globals
 from sequoia.experiments import run_in_folder
 from sequoia.experiments.config_files import choose_method, choose_setting
 
@@ -29,7 +31,9 @@ def run(arguments: list[str]) -> None:
     if "setting" not in given.run:
         raise UsageError("--setting is required. `sequoia list` names the Settings.")
     setting = choose_setting(given.run["setting"]).build(given.setting)
-    method = method_choice.build(given.method)
+    # A constructor may draw weights.
+    with seeded_globals(derive_seed(setting.seed, "constructor"), resolve_device(setting.device)):
+        method = method_choice.build(given.method)
     output = given.run.get("output") or _new_folder(f"{setting.name}_{prefix}_seed{setting.seed}")
 
     with ProgressDisplay() as progress:

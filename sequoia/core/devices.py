@@ -17,6 +17,8 @@ from sequoia.core.names import fold, resolve_name
 
 def resolve_device(name: str) -> torch.device:
     """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that this machine has."""
+    if fold(name) == "gpu":
+        raise UsageError("Unknown device 'gpu'. Did you mean 'cuda'?")
     numbered = re.fullmatch(r"cuda:([0-9]{1,4})", fold(name))
     kind = "cuda" if numbered else resolve_name(name, ["auto", "cpu", "cuda"], "device")
     if kind == "cpu" or (kind == "auto" and not torch.cuda.is_available()):

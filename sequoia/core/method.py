@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from sequoia.core.errors import UsageError
 from sequoia.core.names import resolve_keys
-from sequoia.core.options import Options, option_names
+from sequoia.core.options import Options, as_json, option_names
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -31,11 +32,27 @@ class Method(ABC):
     #: The classes of Gymnasium space that the Method can handle; None stands for any.
     supported_observation_spaces: ClassVar[tuple[type, ...] | None] = None
     supported_action_spaces: ClassVar[tuple[type, ...] | None] = None
+    _other_arguments: dict[str, Any]
 
     def __init_subclass__(cls, target_setting: type | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if target_setting is not None:
             cls.target_setting = target_setting
+        hparams = cls.HParams
+        declared = vars(hparams).get("__annotations__") and "__dataclass_fields__" not in vars(
+            hparams
+        )
+        if declared or not dataclasses.is_dataclass(hparams):
+            raise UsageError(f"{cls.__name__}.HParams needs the decorator @dataclass(frozen=True).")
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Kept so that a run folder can tell two instances of one class apart.
+        method = super().__new__(cls)
+        options = {"hparams", *option_names(cls.HParams)}
+        others = {str(i): each for i, each in enumerate(args) if not isinstance(each, cls.HParams)}
+        others |= {name: each for name, each in kwargs.items() if name not in options}
+        vars(method)["_other_arguments"] = {name: as_json(each) for name, each in others.items()}
+        return method
 
     def __init__(self, hparams: Any = None, **options: Any) -> None:
         options = resolve_keys(options, option_names(self.HParams), "option")

@@ -1,8 +1,11 @@
 """Dataclasses of options, whose fields are read and checked alike from Python, flags and files."""
 
+import contextlib
 import dataclasses
 import functools
+import hashlib
 import math
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -78,12 +81,17 @@ def _convert(label: str, value: Any, annotation: Any) -> Any:
         kinds = [kind for kind in arguments if kind is not types.NoneType]
         if len(kinds) < len(arguments) and means_unset(value):
             return None
-        return _convert(label, value, kinds[0]) if len(kinds) == 1 else value
+        for kind in kinds[:-1]:
+            with contextlib.suppress(UsageError):
+                return _convert(label, value, kind)
+        return _convert(label, value, kinds[-1])
     if origin is Literal:
         choices = {str(choice): choice for choice in arguments}
         return choices[resolve_name(value, choices, label)]
     if origin in (tuple, list) and len(set(arguments) - {...}) == 1:
         if isinstance(value, str):
+            if not value.strip():
+                raise UsageError(f"{label} has no value. Write [] for none.")
             value = value.strip("[]() ").replace(",", " ").split()
         items = value if isinstance(value, list | tuple) else [value]
         return origin(_convert(label, item, arguments[0]) for item in items)
@@ -102,7 +110,9 @@ def as_json(value: Any) -> Any:
     if callable(value):
         return getattr(value, "__qualname__", type(value).__qualname__)
     if hasattr(value, "tolist"):
-        return as_json(value.tolist())
+        items = as_json(value.tolist())
+        text = str(items)
+        return items if len(text) <= 10_000 else hashlib.sha256(text.encode()).hexdigest()
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if isinstance(value, Schedule):
@@ -111,4 +121,6 @@ def as_json(value: Any) -> Any:
         return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
-    return value if isinstance(value, bool | int | float | str | None) else str(value)
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    return re.sub(r" at 0x\w+", "", str(value))

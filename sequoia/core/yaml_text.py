@@ -4,6 +4,7 @@ YAML's own typing reads 1e-3 as text, 010 as eight and 1:30 as ninety. Each opti
 so it does the conversion.
 """
 
+import re
 from typing import Any
 
 import yaml
@@ -21,6 +22,8 @@ def read_yaml(text: str, source: str) -> Any:
     """Return nested dicts, lists and strings; None for no content. Errors name `source`."""
     if len(text) > MOST_CHARACTERS:
         raise UsageError(f"{source} is longer than the limit of {MOST_CHARACTERS:,} characters.")
+    # Text copied from a web page has these for spaces.
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     try:
         _check_limits(text, source)
         documents = [node for node in yaml.compose_all(text, _Loader) if node and node.value != ""]
@@ -82,6 +85,8 @@ def _build(node: yaml.Node, source: str) -> Any:
         where = f"{source}, line {key_node.start_mark.line + 1}"
         if not isinstance(key, str):
             raise UsageError(f"{where}: a key must be a name or a number, not {shown(key)}.")
+        if value == "" and re.fullmatch(r"[^:\s]+:[^:\s]+", key):
+            raise UsageError(f"{where}: {shown(key)} needs a space after its colon.")
         if key in own:
             raise UsageError(f"{where}: the key {shown(key)} is given twice.")
         if key != "<<":

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sequoia.core.capture import check_also_after
 from sequoia.core.errors import RunError
 from sequoia.core.objects import Observations, Rewards
 from sequoia.core.seeding import RandomStream
@@ -63,6 +64,7 @@ class BatchedEnv(ScoredEnv):
         return Observations(self.dynamics.observe(self.state), labels, self.done.clone())
 
     def step(self, actions: Tensor) -> Step:
+        check_also_after(self._approach_episode_limit)
         labels = self.tasks.labels()
         task = dict(zip(self.tasks.names, self.tasks.values(labels).unbind(1), strict=True))
         state, reward, terminated = self.dynamics.step(self.state, actions, task)
@@ -86,6 +88,12 @@ class BatchedEnv(ScoredEnv):
                 f"The simulation of {type(self.dynamics).__name__} reached a state that is not "
                 "finite. A task's attributes are too extreme for its time step."
             )
+
+    def _approach_episode_limit(self) -> None:
+        self.episode_lengths[::2] = self.dynamics.max_episode_steps - 1
+        if self.clock is not None:
+            # Late in the phase, so that an episode this long is scored.
+            self.clock.steps.copy_(self.clock.last_step)
 
     def _start_episodes(self, rows: Tensor, state: Tensor) -> None:
         fresh = self.dynamics.initial_state(self.random.uniform(*state.shape))

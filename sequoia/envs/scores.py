@@ -20,11 +20,15 @@ class Scores(nn.Module):
 
 
 class TrainingCurves(Scores):
-    """Sums finished episodes by task, and by the stretch of the schedule that they end in."""
+    """Sums finished episodes by task, and by the stretch of the schedule that they end in.
 
-    def __init__(self, schedule: TaskSchedule, clock: TaskClock) -> None:
+    Where tasks are `stepwise`, an episode that spans a switch counts for neither task.
+    """
+
+    def __init__(self, schedule: TaskSchedule, clock: TaskClock, *, stepwise: bool) -> None:
         super().__init__()
-        self.clock = clock
+        self.clock, self.stepwise = clock, stepwise
+        self.starts = nn.Buffer(torch.tensor(schedule.starts), persistent=False)
         self.nb_tasks, self.total_steps = len(schedule.tasks), schedule.total_steps
         points = max(_CURVE_POINTS_PER_TASK * self.nb_tasks, _FEWEST_CURVE_POINTS)
         points = min(points, _MOST_CURVE_POINTS)
@@ -35,6 +39,9 @@ class TrainingCurves(Scores):
         self.episodes = nn.Buffer(torch.zeros(points * self.nb_tasks, dtype=torch.int64))
 
     def record(self, labels: Tensor, returns: Tensor, lengths: Tensor, ended: Tensor) -> None:
+        if self.stepwise:
+            first_steps = self.clock.steps - (lengths - 1) * len(lengths)
+            ended = ended & (first_steps >= self.starts.index_select(0, labels))
         cells = self.clock.steps // self.stretch * self.nb_tasks + labels
         # A GPU adds in no fixed order. Sums of float32 values have room to be exact in float64,
         # so the order does not show.

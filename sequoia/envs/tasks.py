@@ -71,6 +71,8 @@ def split_schedule(given: object) -> tuple[list[Any], list[int] | None]:
         starts = sorted(by_step)
         if starts[0] != 0:
             raise UsageError(f"{_NAME} must start at step 0, not at {starts[0]}.")
+        if starts[1:] and starts[-1] == len(starts) - 1:
+            raise UsageError(f"In {_NAME}, keys are steps, not task numbers. Give a list of tasks.")
         given = [by_step[step] for step in starts]
     return list(given), starts
 

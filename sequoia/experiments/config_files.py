@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import inspect
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -114,7 +115,7 @@ def _read_config(path: Path, kind: str) -> tuple[str, dict[str, Any]]:
 
 def _read_text(path: Path) -> str:
     try:
-        with path.expanduser().open("rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             # Enough to be over the limit in any encoding, without reading a huge file whole.
             data = file.read(4 * MOST_CHARACTERS + 8)
     except OSError as error:

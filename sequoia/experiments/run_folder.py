@@ -34,7 +34,7 @@ def run_in_folder(
 
     If the same run has finished there, return its Results, and leave `method` untrained.
     """
-    path, config = Path(output).expanduser(), plan_run(setting, method).config
+    path, config = Path(os.path.expanduser(output)), plan_run(setting, method).config
     if _holds_finished_run(path, config):
         warnings.warn(f"{path} holds this run, finished. Nothing was trained.", stacklevel=2)
         return load_results(path)
@@ -47,7 +47,7 @@ def run_in_folder(
 
 def load_results(folder: str | Path) -> Results:
     """Read the Results of a finished run, with its training log."""
-    path = Path(folder).expanduser()
+    path = Path(os.path.expanduser(folder))
     content = _read_json(path / RESULTS)
     try:
         results = Results.from_json(content)

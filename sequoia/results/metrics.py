@@ -26,7 +26,7 @@ def online_performance(task_means: Sequence[float | None]) -> float | Undefined:
     """The mean over tasks of each task's mean training return."""
     known = [mean for mean in task_means if mean is not None]
     if len(known) < len(task_means):
-        return Undefined(f"no training episode ended in task {task_means.index(None)}")
+        return Undefined(f"no training episode lay within task {task_means.index(None)}")
     return fmean(known)
 
 

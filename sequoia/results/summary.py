@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from sequoia.results.results import Results
 
 _MOST_TASK_COLUMNS = 8
+# ASCII, which a file or terminal in any encoding can hold.
+_PLAIN_RULE = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 
 def title_of(results: Results) -> str:
@@ -69,7 +71,7 @@ def _score_table(results: Results) -> Table:
         by_task = zip(*columns.values(), strict=True)
         rows = {f"task {task}": list(scores) for task, scores in enumerate(by_task)}
 
-    table = Table("mean test return", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table("mean test return", box=_PLAIN_RULE, pad_edge=False)
     for name in header:
         table.add_column(name, justify="right")
     for name, scores in rows.items():

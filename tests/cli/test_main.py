@@ -3,6 +3,7 @@ import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
+from typing import ClassVar
 
 import pytest
 import torch
@@ -25,6 +26,14 @@ class Narrow(Scripted, target_setting=IncrementalRLSetting):
     def __init__(self, hparams=None):
         super().__init__()
         self.hparams = hparams
+
+
+class Drawing(Scripted):
+    draws: ClassVar = []
+
+    def __init__(self):
+        super().__init__()
+        self.draws.append(torch.rand(1).item())
 
 
 class OutOfRange(Scripted):
@@ -84,7 +93,13 @@ def test_every_shipped_file_runs(sequoia, path):
 def test_a_users_method_gets_flags(sequoia, tmp_path):
     assert sequoia(f"{RUN} --method {__name__}:Narrow --narrow.gain -1e-3 --output run")[0] == 0
     config = json.loads((tmp_path / "run/config.json").read_text())["config"]
-    assert config["method"] == {"name": "Narrow", "options": {"gain": -0.001}}
+    assert (config["method"]["name"], config["method"]["options"]) == ("Narrow", {"gain": -0.001})
+
+
+def test_the_seed_covers_a_methods_constructor(sequoia):
+    for seed in (0, 0, 1):
+        sequoia(f"{RUN} --method {__name__}:Drawing --seed {seed}")
+    assert Drawing.draws[0] == Drawing.draws[1] != Drawing.draws[2]
 
 
 SIZES = [

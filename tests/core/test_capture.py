@@ -1,4 +1,6 @@
 import copy
+import itertools
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -47,22 +49,23 @@ def test_replays_equal_plain_calls_with_no_free_learning(backend, device):
 
 
 def test_a_replay_skips_python_and_is_charged_first():
-    total, calls, charged = torch.zeros(1), [], []
+    total, calls, charged = torch.zeros(1), itertools.count(), []
 
     def account(amount):
         charged.append((amount, total.item()))
 
     def step():
-        calls.append(None)
+        next(calls)
         charge(account, 5)
         total.add_(1)
 
     captured = capture(step, backend="recorded", repeat=2)
     captured(), captured()
-    calls.clear()
     captured()
-    assert not calls
-    assert charged == [(10, 0), (10, 2), (10, 4)]
+    before = next(calls)
+    captured()
+    assert next(calls) == before + 1
+    assert charged == [(10, 0), (10, 2), (10, 4), (10, 6)]
 
 
 @pytest.mark.parametrize(
@@ -108,10 +111,58 @@ def test_a_python_counter_is_refused():
 def test_a_coefficient_reassigned_between_calls_is_refused(first, second, message):
     state = SimpleNamespace(x=torch.zeros(2), rate=first)
     captured = capture(lambda: state.x.add_(state.rate), backend="recorded")
-    captured()
+    for _ in range(20):
+        captured()
     state.rate = second
     with pytest.raises(CaptureError, match=message):
         captured()
+
+
+def test_a_change_out_of_sight_is_found_by_a_later_check_or_in_the_next_phase():
+    class Hidden:
+        rate = 1
+
+    x, capturer = torch.zeros(1), Capturer("recorded", CPU)
+    early, late = (capturer(lambda: x.add_(Hidden.rate)) for _ in range(2))
+    for captured in [early] * 15 + [late] * 20:
+        captured()
+    Hidden.rate = 2
+    with pytest.raises(CaptureError, match="Python value that changes"):
+        early()
+    capturer.phase += 1
+    with pytest.raises(CaptureError, match="Python value that changes"):
+        late()
+
+
+@pytest.mark.parametrize(
+    ("effect", "message"),
+    [
+        (lambda state: setattr(state, "count", state.count + 1), r"variable \(state.count\)"),
+        (lambda state: state.seen.append(1), "the length of state.seen"),
+        (lambda state: random.random(), "Python's or NumPy's generator"),
+    ],
+)
+def test_a_python_side_effect_is_refused_even_under_auto(effect, message):
+    state = SimpleNamespace(count=0, seen=[], x=torch.zeros(1))
+    with pytest.raises(CaptureError, match=message):
+        capture(lambda: (effect(state), state.x.add_(1))[1], device="cpu")()
+
+
+def test_a_counter_outside_the_function_is_harmless_and_costs_one_check():
+    state, recordings = SimpleNamespace(count=0, x=torch.zeros(1)), itertools.count()
+    captured = capture(lambda: (next(recordings), state.x.add_(1))[1], backend="recorded")
+    for state.count in range(10):
+        captured()
+    assert (state.x.item(), next(recordings)) == (10, 3)
+
+
+def test_dropout_as_a_gpu_runs_it():
+    x = torch.ones(1000)
+    captured = capture(lambda: torch.native_dropout(x, 0.2, True)[0], backend="recorded")
+    first, second = captured().clone(), captured()
+    assert first.unique().tolist() == [0, 1.25]
+    assert first.mean().item() == pytest.approx(1, abs=0.1)
+    assert not torch.equal(first, second)
 
 
 def test_a_reloaded_optimiser_is_refused():
@@ -150,6 +201,16 @@ def test_a_faulty_replay_fails_the_backend_that_was_asked_for(faulty_compiler):
     with pytest.raises(CaptureError, match="in an output"):
         capture(lambda: weight * 2, backend="compile", device="cpu")()
     assert weight.tolist() == [1] * 4
+
+
+def test_a_fault_that_the_first_call_hides_is_found_later(faulty_compiler):
+    weight, rate = torch.ones(4), torch.zeros(1)
+    captured = capture(lambda: weight.sub_(rate) is None or None, device="cpu")
+    captured()
+    rate.fill_(0.1)
+    captured(), captured()
+    with pytest.raises(CaptureError, match="differs from the function"):
+        captured()
 
 
 def test_auto_falls_back_from_a_faulty_replay_and_says_so(faulty_compiler):

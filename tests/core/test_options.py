@@ -14,6 +14,7 @@ class Sample(Options):
     size: int = option(1, at_least=1)
     rate: float = option(0.1, above=0, at_most=1)
     limit: int | None = None
+    either: int | float = 0
     flag: bool = False
     widths: tuple[int, ...] = option((2,), at_least=1)
     mode: Literal["fast_one", "slow"] = "slow"
@@ -29,6 +30,8 @@ class Sample(Options):
         ("rate", "1e-3", 0.001),
         ("rate", 1, 1.0),
         ("limit", "null", None),
+        ("either", "3", 3),
+        ("either", "0.5", 0.5),
         ("flag", "Yes", True),
         ("flag", "False", False),
         *[("widths", each, (3, 4)) for each in ("3,4", "[3, 4]", "3 4", ["3", 4])],
@@ -55,6 +58,7 @@ def test_values_are_converted(name, given, expected):
         ("rate", 1.5, "at most 1"),
         ("flag", "maybe", "true or false"),
         ("widths", "3,0", "at least 1"),
+        ("widths", "", "has no value"),
         ("mode", "slwo", "Did you mean 'slow'"),
         ("lr", "linear(1,-1)", "at least 0"),
         ("sise", 1, "Unknown option 'sise'. Did you mean 'size'"),

@@ -24,6 +24,7 @@ SAVED_AS = {
     "underscores": lambda text: text.replace("100000", "100_000").encode(),
     "upper-case": lambda text: text.upper().encode(),
     "hyphens": lambda text: text.replace("_", "-").encode(),
+    "no-break-spaces": lambda text: text.replace(" ", "\xa0").encode(),
     "markers": lambda text: f"---\n{text}---\n".encode(),
     "dotted": lambda text: (
         text.replace("ppo:\n  lr", "ppo.lr").replace("  ent_", "ppo.ent_").encode()

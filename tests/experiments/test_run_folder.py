@@ -58,22 +58,36 @@ def test_a_diverged_run_keeps_its_log_and_has_no_results(tmp_path):
 def test_an_unfinished_run_starts_over_and_keeps_its_log(tmp_path):
     def interrupted(view, *_):
         view.log(loss=1.5)
-        raise KeyboardInterrupt
+        if interruptions:
+            raise interruptions.pop()
 
+    interruptions = [KeyboardInterrupt]
     with pytest.raises(KeyboardInterrupt):
         run_in_folder(small(), Scripted(interrupted), tmp_path)
     with pytest.raises(UsageError, match="a different run"):
-        run_in_folder(small(seed=1), Scripted(), tmp_path)
+        run_in_folder(small(seed=1), Scripted(interrupted), tmp_path)
     with pytest.warns(UserWarning, match="starts over"):
-        results = run_in_folder(small(), Scripted(), tmp_path)
-    assert results == small().apply(Scripted())
+        results = run_in_folder(small(), Scripted(interrupted), tmp_path)
+    assert results == small().apply(Scripted(interrupted))
     assert json.loads((tmp_path / "train_log.1.jsonl").read_text())["loss"] == 1.5
+
+
+def test_a_namesake_or_other_arguments_never_get_a_stored_score(tmp_path):
+    class Mine(Scripted):
+        def __init__(self, gain):
+            super().__init__()
+
+    run_in_folder(small(), Mine(gain=1), tmp_path)
+    with pytest.raises(UsageError, match="gain is 1 there and 2 here"):
+        run_in_folder(small(), Mine(gain=2), tmp_path)
+    with pytest.raises(UsageError, match=r"method\.class is"):
+        run_in_folder(small(), type("Mine", (Mine,), {})(gain=1), tmp_path)
 
 
 def test_a_folder_in_use_is_refused(tmp_path):
     def intrude(*_):
         with pytest.raises(UsageError, match="Another process is running"):
-            run_in_folder(small(), Scripted(), tmp_path)
+            run_in_folder(small(), Scripted(intrude), tmp_path)
 
     run_in_folder(small(), Scripted(intrude), tmp_path)
 

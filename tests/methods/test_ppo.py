@@ -6,6 +6,7 @@ import torch
 
 from sequoia import RunError, UsageError
 from sequoia.core.capture import backends, captured
+from sequoia.core.objects import Observations
 from sequoia.envs.native import NATIVE_ENVS
 from sequoia.methods import PPO
 from sequoia.settings import (
@@ -74,6 +75,64 @@ def test_compiled_kernels_follow_the_eager_run(case, backend, device, monkeypatc
     for ours, theirs in zip(results.training_curves, eager.training_curves, strict=True):
         assert (ours.steps, ours.episodes) == (theirs.steps, theirs.episodes)
         assert ours.mean_returns == pytest.approx(theirs.mean_returns, rel=1e-3)
+
+
+@pytest.mark.parametrize("dropped", ["masked_fill_", "index_add_"])
+def test_a_replay_that_is_faulty_only_at_episode_ends_never_trains(dropped, monkeypatch):
+    def faulty(tape):
+        graph = copy.deepcopy(tape.graph)
+        for node in [each for each in graph.nodes if dropped in str(each.target)]:
+            node.replace_all_uses_with(node.args[0])
+            graph.erase_node(node)
+        return interpreted(dataclasses.replace(tape, graph=graph))
+
+    interpreted = backends.interpreted
+    monkeypatch.setattr(backends, "interpreted", faulty)
+    with pytest.raises(RunError, match="differs from the function"):
+        small(backend="recorded", train_steps_per_task=96).apply(PPO(**SHORT))
+
+
+def test_the_normalisers_are_wired_to_rollouts_and_tests():
+    method = PPO(horizon=8, gamma=1, lr=0, normalize_observations=True)
+    small(nb_tasks=1, max_episode_steps=2).apply(method)
+    agent, rollout = method.agent, method._iteration.rollout
+    assert agent.observation_normalizer.count.item() == pytest.approx(64, abs=0.01)
+    # Raw speeds are about 0.2, and the sums of rewards are 1, 2, 1, 2, ...
+    assert rollout.decisions.inputs[0][..., 1].std() > 0.7
+    assert rollout.outcomes.next_inputs[0][..., 1].std() > 1
+    assert agent.reward_normalizer.moments.mean.item() == pytest.approx(1.5, abs=0.01)
+
+    x = torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
+    expected = agent.model.policy((agent.observation_normalizer(x),), None).mode()
+    assert torch.equal(method.get_actions(Observations(x), None), expected)
+    assert not torch.equal(agent.model.policy((x,), None).mode(), expected)
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_test_actions_are_sampled_only_when_asked(deterministic):
+    method = PPO(deterministic=deterministic)
+    small().apply(method)
+    actions = method.get_actions(Observations(torch.zeros(200, 4)), None)
+    assert len(actions.unique()) == (1 if deterministic else 2)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"gae_lambda": 0.5},
+        {"gamma": 0.5},
+        {"vf_coef": 0.1},
+        {"max_grad_norm": 1e-4},
+        {"epochs": 1},
+        {"minibatches": 1},
+        {"normalize_rewards": False},
+    ],
+    ids=str,
+)
+def test_each_option_changes_what_is_learned(option):
+    plain, changed = PPO(**SHORT), PPO(**SHORT | option)
+    small().apply(plain), small().apply(changed)
+    assert not torch.equal(*(next(each.agent.parameters()) for each in (plain, changed)))
 
 
 def test_a_task_switch_captures_nothing_anew(monkeypatch):

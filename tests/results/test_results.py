@@ -44,7 +44,7 @@ def test_undefined_metrics_are_none_with_a_reason():
         "final_performance"
     ]
     assert results.undefined_metrics["forgetting"] == "this Setting does not test between tasks"
-    assert "no training episode ended in task 0" in results.summary()
+    assert "no training episode lay within task 0" in results.summary()
     assert small(nb_tasks=1).apply(Scripted()).metrics["forgetting"] is None
 
 

@@ -38,7 +38,7 @@ def test_with_an_environment_for_each_task_each_column_tests_its_own(name):
     )
     assert results.test_returns[-1] == [[3.0] * 50, [6.0] * 50, [9.0] * 50]
     assert results.env_steps["test"] == 450 * len(results.test_returns)
-    assert [max(curve.mean_returns) for curve in results.training_curves] == [3, 6, 9]
+    assert [set(curve.mean_returns) for curve in results.training_curves] == [{3}, {6}, {9}]
 
 
 def test_spare_rows_of_the_last_test_round_go_unscored():
@@ -181,7 +181,7 @@ def test_what_cannot_run_is_refused_at_once(options, message):
 def test_an_endless_test_episode_ends_the_run(monkeypatch):
     monkeypatch.setattr(evaluation, "LONGEST_UNLIMITED_EPISODE", 50)
     setting = small(dataset=partial(Constant, length=-1), nb_tasks=1, max_episode_steps=None)
-    with pytest.raises(RunError, match="had not ended after 50 steps. Set max_episode_steps"):
+    with pytest.raises(RunError, match=r"had not ended after 50 steps\. Set max_episode_steps"):
         setting.apply(Scripted())
 
 

@@ -121,6 +121,9 @@ def test_keys_are_the_steps_at_which_tasks_start(starts, steps_per_task, fit_ste
             "at most 0.6",
         ),
         ({"train_steps_per_task": 3}, "train_steps_per_task is 3, below one batch of 4"),
+        ({"train_task_schedule": {0: {}, 2: {}}}, "gives task 0 2 steps, below one batch"),
+        ({"setting": ContinualRLSetting, "train_steps_per_task": 5}, "after the last batch"),
+        ({"train_task_schedule": "[{length:1}]"}, "needs a space after its colon"),
         ({"valid_steps_per_task": 3}, "valid_steps_per_task is 3, below one batch of 4"),
         ({"setting": TraditionalRLSetting, "train_steps_per_task": 1}, "is 2, below one batch"),
         ({"backend": "graph"}, "needs a CUDA device"),
@@ -194,7 +197,8 @@ def test_training_curves_hold_the_returns_that_the_method_received(setting):
             labels = observations.task_labels
             for row in (rewards.terminated | rewards.truncated).nonzero()[:, 0]:
                 task = step // 100 if labels is None else int(labels[row])
-                returns[task].append(totals[row].item())
+                spans_the_switch = labels is None and (step - totals[row] + 1) // 100 != task
+                returns[task] += [] if spans_the_switch else [totals[row].item()]
                 totals[row] = 0
 
     results = small(setting, train_steps_per_task=400).apply(Scripted(fit))
@@ -212,6 +216,25 @@ def test_validation_defaults_to_a_tenth_and_unspent_steps_lapse():
     results = small(train_steps_per_task=1000).apply(method)
     assert budgets == [(1000, 100)] * 2
     assert results.env_steps["train"] == results.env_steps["valid"] == 0
+
+
+def test_a_python_value_that_changes_with_the_task_is_not_left_stale():
+    counts = torch.zeros(2)
+
+    class PerTask(Scripted):
+        def on_task_switch(self, task_id):
+            self.task = task_id
+
+        def configure(self, setting):
+            self.count = setting.capture(lambda: counts[self.task].add_(1))
+
+        def fit(self, train_env, valid_env):
+            for _ in range(20):
+                self.count()
+
+    with pytest.raises(RunError, match="Python value that changes"):
+        small(backend="recorded").apply(PerTask())
+    assert counts.tolist() == [20, 0]
 
 
 def test_a_simulation_that_blows_up_earns_no_score():

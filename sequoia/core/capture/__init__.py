@@ -2,6 +2,6 @@
 
 from sequoia.core.capture.captured import Capturer, capture
 from sequoia.core.capture.rules import CaptureError
-from sequoia.core.capture.tape import charge, is_recording
+from sequoia.core.capture.tape import charge, check_also_after, is_recording
 
-__all__ = ["CaptureError", "Capturer", "capture", "charge", "is_recording"]
+__all__ = ["CaptureError", "Capturer", "capture", "charge", "check_also_after", "is_recording"]

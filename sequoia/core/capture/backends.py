@@ -20,6 +20,8 @@ _CPU_OPTIONS: dict[str, Any] = {
     # The library's tanh takes a third of a PPO update. This one, from exp, is as close as 2e-7.
     "cpp.use_decompose_tanh": True,
 }
+# Tuning at compile time runs kernels on made-up integers, which may index out of bounds.
+_GPU_OPTIONS: dict[str, Any] = {"triton.autotune_at_compile_time": False}
 
 
 def interpreted(tape: Tape) -> Replay:
@@ -32,7 +34,7 @@ def compiled(tape: Tape, device: torch.device) -> Replay:
     from torch import _inductor
 
     module = fx.GraphModule({}, copy.deepcopy(tape.graph))
-    options = _OPTIONS | _CPU_OPTIONS if device.type == "cpu" else _OPTIONS
+    options = _OPTIONS | (_CPU_OPTIONS if device.type == "cpu" else _GPU_OPTIONS)
     try:
         examples: list[Any] = [*tape.inputs, *(draw() for draw in tape.draws)]
         with torch.no_grad():
@@ -60,6 +62,8 @@ def graphed(replay: Replay, tape: Tape, device: torch.device) -> Replay:
                 f"it uses a tensor of shape {tuple(tensor.shape)} on {tensor.device}, "
                 f"which a graph on {device} would not read again"
             )
+    if any(generator.device.type != "cuda" for generator in tape.saved.generators):
+        raise CaptureError(f"it draws random numbers on the CPU; draw them on {device}")
     try:
         with torch.cuda.device(device):
             # Libraries set up their workspaces on first use, which a capture cannot contain.

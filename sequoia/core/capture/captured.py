@@ -3,21 +3,23 @@
 import time
 import warnings
 from collections.abc import Callable
-from itertools import zip_longest
 from typing import Any
 
 import torch
 
 from sequoia.core.capture import backends
+from sequoia.core.capture.checks import check_rare_states, check_replay, outcome_of, record_again
 from sequoia.core.capture.choice import check_backend, choose_backend, compiling_pays
+from sequoia.core.capture.python_state import Variable, variables_of
 from sequoia.core.capture.rules import CaptureError
 from sequoia.core.capture.tape import Tape, is_recording, record
 from sequoia.core.devices import resolve_device
 from sequoia.core.values import check_range
 
-# A Python number that the host changes between calls shows only in a later recording. These
-# calls are spaced so that the checks cost a vanishing share of a long run.
+# Spaced so that the checks cost a vanishing share of a long run.
 _RECHECKED_CALLS = frozenset({2, 16, 256, 4096, 65536})
+# Rounding can tip a sampled action the other way once, but not at several calls in a row.
+_MISMATCHES_THAT_MEAN_A_FAULT = 3
 
 
 class Capturer:
@@ -33,6 +35,8 @@ class Capturer:
         )
         #: Time spent recording, compiling and checking.
         self.seconds = 0.0
+        #: Counts the `fit` calls. Each function is checked again in each, since much may change.
+        self.phase = 0
         self.backends_used: set[str] = set()
         self.compile_listeners: list[Callable[[], None]] = []
 
@@ -67,15 +71,19 @@ class Captured:
         self._repeat = repeat
         self._capturer = capturer
         self._uncaptured = backends.repeated(function, repeat)
-        self._calls = 0
+        self._calls = self._mismatches = 0
+        self._checked_in_phase = capturer.phase
+        self._watched: list[Variable] = []
+        self._harmless: set[tuple[int, object]] = set()
         self._tape: Tape | None = None
+        self._single_replay: backends.Replay
         self._replay: backends.Replay
 
     def __call__(self) -> Any:
         if is_recording():
             return self._uncaptured()
         self._calls += 1
-        if self.backend != "eager" and (self._tape is None or self._calls in _RECHECKED_CALLS):
+        if self.backend != "eager" and self._is_due_a_check():
             self._prepare()
         self._capturer.backends_used.add(self.backend)
         if self._tape is None:
@@ -85,39 +93,63 @@ class Captured:
         self._replay()
         return self._tape.result
 
+    def _is_due_a_check(self) -> bool:
+        return (
+            self._tape is None
+            or self._calls in _RECHECKED_CALLS
+            or self._mismatches > 0
+            or self._checked_in_phase != self._capturer.phase
+            or any(each.read() is not each.value and each.has_changed() for each in self._watched)
+        )
+
     def _prepare(self) -> None:
         started = time.perf_counter()
         try:
             if self._tape is None:
                 self._build()
             else:
-                _check_unchanged(self._tape, record(self._function))
+                self._recheck(self._tape)
         except CaptureError as error:
-            name = getattr(self._function, "__qualname__", repr(self._function))
-            message = f"The {self.backend} backend cannot run {name}: {error}."
-            # Past the second call, a stale replay may have trained already.
-            if not self._capturer.may_fall_back or self._calls > 2:
-                raise CaptureError(message) from error
-            warnings.warn(f"{message} It runs eagerly instead.", stacklevel=3)
-            self.backend, self._tape = "eager", None
+            raise CaptureError(f"{self._cannot_run(error)} The eager backend can.") from error
         finally:
             self._capturer.seconds += time.perf_counter() - started
+        # A variable that changed and left the tape the same is a counter or the like. Watching it
+        # would mean a recording at every call.
+        self._harmless |= {each.key for each in self._watched if each.has_changed()}
+        self._watched = [
+            each
+            for each in variables_of(self._function, opaque=(Captured, Capturer))
+            if each.key not in self._harmless
+        ]
+        self._checked_in_phase = self._capturer.phase
 
     def _build(self) -> None:
-        tape, reference = record(self._function), record(self._function)
-        _check_unchanged(tape, reference)
-        replay = backends.repeated(self._single_replay(tape, reference.outcome), self._repeat)
-        if self.backend == "graph":
-            # Rounding grows over repeats, so the graph is compared with the very kernels that
-            # it holds, and one round of those has been compared with the function.
-            expected = _outcome_of(replay, tape)
-            replay = backends.graphed(replay, tape, self._capturer.device)
-            tape.saved.check_same(expected, _outcome_of(replay, tape))
-        self._tape, self._replay = tape, replay
+        # A fault of the function's own is always an error: its Python has run by now, and that
+        # cannot be undone for a clean fallback.
+        tape = record(self._function)
+        reference = record_again(self._function, tape)
+        try:
+            self._single_replay = self._checked_kernels(tape, reference)
+            replay = backends.repeated(self._single_replay, self._repeat)
+            if self.backend == "graph":
+                # Rounding grows over repeats, so the graph is compared with the very kernels that
+                # it holds, and one round of those has been compared with the function.
+                expected = outcome_of(replay, tape, tape.saved)
+                replay = backends.graphed(replay, tape, self._capturer.device)
+                tape.saved.check_same(expected, outcome_of(replay, tape, tape.saved))
+        except CaptureError as error:
+            if not self._capturer.may_fall_back:
+                raise
+            warnings.warn(f"{self._cannot_run(error)} It runs eagerly instead.", stacklevel=4)
+            self.backend = "eager"
+        else:
+            tape.drop_copies()
+            self._tape, self._replay = tape, replay
 
-    def _single_replay(self, tape: Tape, expected: list[torch.Tensor]) -> backends.Replay:
+    def _checked_kernels(self, tape: Tape, reference: Tape) -> backends.Replay:
         def checked(replay: backends.Replay) -> backends.Replay:
-            tape.saved.check_same(expected, _outcome_of(replay, tape))
+            check_replay(replay, tape, reference)
+            check_rare_states(replay, tape, self._function)
             return replay
 
         if self._capturer.compiles:
@@ -131,28 +163,16 @@ class Captured:
                 warnings.warn(f"A CUDA graph holds uncompiled kernels: {error}.", stacklevel=2)
         return checked(backends.interpreted(tape))
 
+    def _recheck(self, tape: Tape) -> None:
+        reference = record_again(self._function, tape)
+        try:
+            check_replay(self._single_replay, tape, reference)
+            self._mismatches = 0
+        except CaptureError:
+            self._mismatches += 1
+            if self._mismatches == _MISMATCHES_THAT_MEAN_A_FAULT:
+                raise
 
-def _outcome_of(replay: backends.Replay, tape: Tape) -> list[torch.Tensor]:
-    try:
-        # The outputs still hold the recording's values, which would pass for a replay's.
-        for output in tape.outputs:
-            output.zero_()
-        replay()
-        return tape.saved.outcome(tape.outputs)
-    finally:
-        tape.saved.restore()
-
-
-def _check_unchanged(tape: Tape, later: Tape) -> None:
-    for first, second in zip_longest(tape.fingerprint(), later.fingerprint()):
-        if first == second:
-            continue
-        if isinstance(first, str) and isinstance(second, str):
-            raise CaptureError(
-                f"it depends on a Python value that changes ({first} became {second}). "
-                "Keep that value in a tensor, and update it in place"
-            )
-        raise CaptureError(
-            "it no longer uses the tensors, generators and environments that were captured. "
-            "Update them in place, with copy_, instead of replacing them"
-        )
+    def _cannot_run(self, error: CaptureError) -> str:
+        name = getattr(self._function, "__qualname__", repr(self._function))
+        return f"The {self.backend} backend cannot run {name}: {error}."

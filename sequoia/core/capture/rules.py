@@ -25,9 +25,10 @@ class CaptureError(RunError):
 
 def is_draw(op: OpOverload) -> bool:
     """Tell whether an aten call takes numbers from a generator."""
-    # Attention carries the tag for the sake of its optional dropout, and the check of a first
-    # capture notices if that is on.
-    return torch.Tag.nondeterministic_seeded in op.tags and "attention" not in op.name()
+    # Attention and recurrent layers carry the tag for the sake of their optional dropout, and the
+    # check of a first capture notices if that is on.
+    is_layer = "attention" in op.name() or "rnn" in op.name()
+    return torch.Tag.nondeterministic_seeded in op.tags and not is_layer
 
 
 def refuse_uncapturable(op: OpOverload, args: tuple[Any, ...], tensors: list[Tensor]) -> None:
@@ -39,7 +40,7 @@ def refuse_uncapturable(op: OpOverload, args: tuple[Any, ...], tensors: list[Ten
     elif torch.Tag.data_dependent_output in op.tags:
         raise CaptureError(
             f"it reads a tensor's value on the host ({op}), as .item(), a branch on a tensor, "
-            "a 0-dimensional index and the validation in torch.distributions do"
+            "a 0-dimensional index, one_hot and the validation in torch.distributions do"
         )
     elif torch.Tag.dynamic_output_shape in op.tags:
         raise CaptureError(f"it calls {op}, whose output shape depends on its input's values")

@@ -40,6 +40,9 @@ class SavedState:
         if key not in self._generators:
             self._generators[key] = (generator, generator.get_state())
 
+    def drop_buffers(self) -> None:
+        self._buffers.clear()
+
     def restore(self) -> None:
         """Undo every change, in place."""
         for buffer, saved in self._buffers.values():

@@ -39,6 +39,15 @@ def charge(account: Account, amount: int) -> None:
         tape.charges[account] += amount
 
 
+def check_also_after(enter_rare_state: Callable[[], None]) -> None:
+    """Have a first capture checked from a state that a first call would not be in.
+
+    `enter_rare_state` may change only buffers that the captured function changes too.
+    """
+    if (tape := _recording.get()) is not None:
+        tape.rare_states.append(enter_rare_state)
+
+
 @dataclass
 class Tape:
     """One call of a function. `graph` takes the `inputs`, then a tensor from each of the `draws`.
@@ -51,6 +60,7 @@ class Tape:
     inputs: list[Tensor] = field(default_factory=list)
     draws: list[partial[Tensor]] = field(default_factory=list)
     charges: Counter[Account] = field(default_factory=Counter)
+    rare_states: list[Callable[[], None]] = field(default_factory=list)
     #: Everything that the call changed, as it was before.
     saved: SavedState = field(default_factory=SavedState)
     #: What the call left behind, as `saved.outcome` gives it.
@@ -58,6 +68,11 @@ class Tape:
     #: What the call returned, in tensors that replays write to.
     result: Any = None
     outputs: list[Tensor] = field(default_factory=list)
+
+    def drop_copies(self) -> None:
+        """Free the copies of buffers that only the first checks need."""
+        self.outcome = []
+        self.saved.drop_buffers()
 
     def fingerprint(self) -> list[object]:
         """Return what two tapes must share if either is to stand for the other."""
@@ -104,6 +119,11 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if op.namespace == "profiler":
             return op(*args, **kwargs)
+        if op is torch.ops.aten.native_dropout.default and args[2] is not False:
+            # What dropout becomes on a GPU. Its draw has to stand alone, like any other.
+            with self:
+                kept = torch.rand_like(args[0]) >= args[1]
+                return args[0] * kept * (1 / (1 - args[1]) if args[1] < 1 else 0), kept
         refuse_uncapturable(op, args, _tensors_in((args, kwargs)))
         node_args, node_kwargs = pytree.tree_map_only(Tensor, self._node_of, (args, kwargs))
         for tensor in _written_by(op, args, kwargs):

@@ -43,6 +43,7 @@ class GymnasiumEnv(ScoredEnv):
         )
         tensors = ConvertToFromTensors(AddDoneToObservation(self._copies))
         self._stack = TypedObjectsWrapper(tensors, Observations, Actions, Rewards)
+        self._switches_envs = isinstance(recipe.dataset, tuple) and recipe.task_change == "stepwise"
         self._first_seed: int | None = request.seed
         self._clock_in_copies = -1
         self._latest: Observations
@@ -71,7 +72,11 @@ class GymnasiumEnv(ScoredEnv):
         if labels is None:
             labels = torch.tensor([self._request.schedule.task_at(int(self._request.clock.steps))])
         self._latest, rewards, terminated, truncated, _ = self._stack.step(actions)
-        self._count_step(labels, rewards.y, terminated | truncated)
+        if self._switch_cuts_episodes():
+            self._count_step(labels, rewards.y, terminated)
+            self._forget_episodes(truncated)
+        else:
+            self._count_step(labels, rewards.y, terminated | truncated)
         # Scores keep the environment's precision; Methods get float32, as from a native one.
         rewards = replace(rewards, y=rewards.y.float()).to(self.device)
         return self.observe(), rewards, rewards.terminated, rewards.truncated, {}
@@ -82,6 +87,13 @@ class GymnasiumEnv(ScoredEnv):
 
     def close(self) -> None:
         self._copies.close()
+
+    def _switch_cuts_episodes(self) -> bool:
+        """Tell whether this step leads into another environment, and so truncates all rows."""
+        if self.clock is None or not self._switches_envs:
+            return False
+        now, task_at = int(self.clock.steps), self._request.schedule.task_at
+        return task_at(now) != task_at(min(now + self.num_envs, int(self.clock.last_step)))
 
     def _send_clock(self) -> None:
         """Set the copies' clocks. From there on, those of a training environment keep pace."""

@@ -10,8 +10,8 @@ from sequoia.core.schedules import Schedule
 class PPOHParams(Options):
     """The options of PPO. `lr`, `ent_coef` and `clip` take a schedule."""
 
-    horizon: int = option(32, "Steps of each environment in a rollout.", at_least=1)
-    epochs: int = option(4, "Passes over each rollout.", at_least=1)
+    horizon: int = option(32, "Steps of each environment in a rollout.", at_least=1, at_most=10**6)
+    epochs: int = option(4, "Passes over each rollout.", at_least=1, at_most=1000)
     minibatches: int = option(4, "Gradient steps in each pass.", at_least=1)
     lr: Schedule = option("linear(0.003,0)", "Adam's learning rate.", at_least=0)
     ent_coef: Schedule = option(0.0, "The weight of the entropy bonus.", at_least=0)
@@ -21,7 +21,10 @@ class PPOHParams(Options):
     gae_lambda: float = option(0.95, "The decay of the advantage estimate.", at_least=0, at_most=1)
     max_grad_norm: float = option(0.5, "The norm that gradients are clipped to.", above=0)
     hidden: tuple[int, ...] = option(
-        (64, 64), "The widths of the tanh layers, in the actor and in the critic.", at_least=1
+        (64, 64),
+        "The widths of the tanh layers, in the actor and in the critic.",
+        at_least=1,
+        at_most=2**16,
     )
     normalize_observations: bool = option(False, "Standardise observations by running statistics.")
     normalize_rewards: bool = option(True, "Scale rewards by the deviation of their running sum.")

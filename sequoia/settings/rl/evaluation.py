@@ -58,7 +58,9 @@ class Tester:
         self._scores.clear()
         dataset = EnvDataset(self.env)
         observations, _ = dataset.reset(seed=seed)
-        observations = replace(observations, done=torch.ones_like(observations.done))
+        observations = replace(
+            observations, done=torch.ones(len(episodes), dtype=torch.bool, device=self.env.device)
+        )
         for _ in range(self._family.max_episode_steps or LONGEST_UNLIMITED_EPISODE):
             observations, *_ = dataset.step(method.get_actions(observations, self.env.action_space))
             if self._scores.are_complete():

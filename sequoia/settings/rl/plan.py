@@ -84,15 +84,24 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
         "max_episode_steps": setting.family.max_episode_steps,
         "device": str(device),
     }
-    hparams = getattr(method, "hparams", None)
     config = {
         "setting": {"name": setting.name} | options_as_json(setting) | resolved,
-        "method": {
-            "name": method.get_name(),
-            "options": options_as_json(hparams) if dataclasses.is_dataclass(hparams) else {},
-        },
+        "method": _describe(method),
     }
     return Plan(setting, device, batch_size, phases, config)
+
+
+def _describe(method: Method) -> dict[str, Any]:
+    hparams, method_class = getattr(method, "hparams", None), type(method)
+    described = {
+        "name": method.get_name(),
+        "options": options_as_json(hparams) if dataclasses.is_dataclass(hparams) else {},
+    }
+    # Built-in Methods go by name alone, so that stored runs outlast a move of their code.
+    if not method_class.__module__.startswith("sequoia."):
+        described["class"] = f"{method_class.__module__}:{method_class.__qualname__}"
+        described["arguments"] = method._other_arguments
+    return described
 
 
 def _check_fit(setting: RLSetting, method: Method) -> None:
@@ -127,10 +136,14 @@ def _check_budgets(setting: RLSetting, batch_size: int, valid_per_fit: int) -> N
     elif (shortest := min(schedule.spans)) < batch_size:
         if not isinstance(setting.train_task_schedule, dict):
             raise UsageError(f"train_steps_per_task is {shortest:,}, {one_batch}.")
-        raise UsageError(
-            f"train_task_schedule gives task {schedule.spans.index(shortest)} a budget of "
-            f"{shortest:,}, {one_batch}. Its keys are steps, not task numbers; a list of tasks "
-            "needs no keys."
-        )
+        task = schedule.spans.index(shortest)
+        raise UsageError(f"train_task_schedule gives task {task} {shortest:,} steps, {one_batch}.")
+    elif not setting.assumptions.fits_each_task:
+        last_batch = (schedule.total_steps // batch_size - 1) * batch_size
+        if last_batch < schedule.starts[-1]:
+            raise UsageError(
+                f"The last task starts at step {schedule.starts[-1]:,}, after the last batch of "
+                f"{batch_size:,} has begun. Raise train_steps_per_task, or lower batch_size."
+            )
     if setting.valid_steps_per_task and valid_per_fit < batch_size:
         raise UsageError(f"valid_steps_per_task is {setting.valid_steps_per_task:,}, {one_batch}.")

@@ -40,7 +40,11 @@ class Run:
         )
         self._capturer.compile_listeners += [monitor.on_compile for monitor in monitors]
         self._clock = TaskClock()
-        self._curves = TrainingCurves(plan.setting.schedule, self._clock)
+        self._curves = TrainingCurves(
+            plan.setting.schedule,
+            self._clock,
+            stepwise=plan.setting.assumptions.task_change == "stepwise",
+        )
         self._train_budget = StepBudget("training", granted=0, on_spend=self._report_steps)
         self._valid_budget = StepBudget("validation", granted=0)
         self._test_returns: list[list[list[float]]] = []
@@ -79,6 +83,7 @@ class Run:
     def _fit(self, phase: Phase) -> None:
         self._announce("Training" if phase.task is None else f"Training task {phase.task}")
         self._clock.enter(phase.start, phase.end)
+        self._capturer.phase += 1
         self._train.reset()
         self._valid.reset()
         assumptions = self._setting.assumptions

@@ -1,0 +1,110 @@
+"""The Python variables that a function can reach, which no replay reads or changes."""
+
+import functools
+import inspect
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import CellType
+from typing import Any
+
+import numpy as np
+import torch
+
+_DEEPEST = 4
+_MOST_ITEMS = 100
+_ABSENT = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A place that holds a Python value, and the value that it held."""
+
+    name: str
+    #: Stays the same from one look at the variables to the next.
+    key: tuple[int, object]
+    read: Callable[[], object]
+    value: object
+
+    def has_changed(self) -> bool:
+        now = self.read()
+        return now is not self.value and not (
+            isinstance(now, int | float | str)
+            and type(now) is type(self.value)
+            and now == self.value
+        )
+
+
+def variables_of(function: Callable[..., Any], opaque: tuple[type, ...] = ()) -> list[Variable]:
+    """List what `function` reaches by `self`, closure and globals, short of `opaque` objects."""
+    variables = list(_roots(function))
+    seen: set[int] = set()
+    level = list(variables)
+    for _ in range(_DEEPEST):
+        owners = {id(each.value): each for each in level[::-1] if id(each.value) not in seen}
+        seen |= owners.keys()
+        opened = [each for each in owners.values() if not isinstance(each.value, opaque)]
+        level = [inner for owner in opened for inner in _inside(owner.name, owner.value)]
+        variables += level
+    return variables
+
+
+def global_generators() -> object:
+    """Return a value that changes with any draw from `random` or `numpy.random`."""
+    numpy_state: Any = np.random.get_state()
+    return random.getstate(), numpy_state[1].tobytes(), numpy_state[2:]
+
+
+def _roots(function: Any) -> Iterator[Variable]:
+    if isinstance(function, functools.partial):
+        yield from _inside("its arguments", function.args)
+        yield from _inside("its arguments", function.keywords)
+        function = function.func
+    owner = function.__self__ if inspect.ismethod(function) else function
+    yield from _inside("self", owner)
+    function = inspect.unwrap(getattr(function, "__func__", function))
+    if inspect.isfunction(function):
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            yield _variable(name, cell, name, functools.partial(_contents, cell))
+        for name in function.__globals__.keys() & function.__code__.co_names:
+            yield _item(name, function.__globals__, name)
+
+
+def _inside(name: str, value: Any) -> Iterator[Variable]:
+    if (
+        isinstance(value, torch.Tensor | type)
+        or inspect.ismodule(value)
+        or inspect.isroutine(value)
+    ):
+        return
+    if isinstance(value, list | tuple | dict):
+        yield _variable(f"the length of {name}", value, len, value.__len__)
+        keys = value if isinstance(value, dict) else range(len(value))
+        if len(value) <= _MOST_ITEMS:
+            yield from (_item(f"{name}[{key!r}]", value, key) for key in keys)
+    elif isinstance(attributes := getattr(value, "__dict__", None), dict):
+        for key in attributes:
+            # The hook tables of torch's modules would outnumber everything else.
+            if "_hooks" not in key:
+                yield _item(f"{name}.{key}", attributes, key)
+
+
+def _item(name: str, container: Any, key: Any) -> Variable:
+    if isinstance(container, dict):
+        return _variable(name, container, key, functools.partial(container.get, key, _ABSENT))
+    return _variable(
+        name, container, key, lambda: container[key] if key < len(container) else _ABSENT
+    )
+
+
+def _variable(name: str, container: object, key: object, read: Callable[[], object]) -> Variable:
+    return Variable(name, (id(container), key), read, read())
+
+
+def _contents(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _ABSENT
