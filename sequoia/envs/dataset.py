@@ -54,7 +54,8 @@ class EnvDataset(IterableDataset[Observations]):
         while self._budget.allows(self.num_envs) and self._has_episodes_left:
             spent = self._budget.total_spent
             yield self.observe()
-            if self._budget.total_spent == spent:
+            # A recording's steps are charged later, at each replay.
+            if self._budget.total_spent == spent and not is_recording():
                 raise UsageError("Call `send(actions)` before asking for the next observations.")
 
     def observe(self) -> Observations:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from copy import deepcopy
 from dataclasses import is_dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import gymnasium
 import numpy as np
@@ -62,6 +62,12 @@ class SettingFeed:
         device = env.device if env.is_native else _HOST
         self._guard = ActionGuard(env.single_action_space, env.num_envs, device)
         env.reset()
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise UsageError(
+            "A Setting's environment cannot be copied or pickled: the copy's steps would go "
+            "uncounted. Use `valid_env` for a second environment."
+        )
 
     def observe(self) -> Any:
         return self._env.observe()

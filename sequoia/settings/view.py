@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import torch
 from gymnasium import Space
@@ -37,6 +37,10 @@ class SettingView:
     capture: Callable[..., Callable[[], Any]] = field(repr=False)
     #: `log(**terms)` adds a line to the training log, and stops the run if a term is not finite.
     log: Callable[..., None] = field(repr=False)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # A Method that copies itself must go on sharing the run's log and captures.
+        return self
 
     @property
     def train_steps(self) -> int:

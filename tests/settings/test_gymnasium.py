@@ -62,6 +62,22 @@ def test_a_hidden_switch_of_environment_truncates_the_episode():
     assert not any(each[4] for each in steps)
 
 
+def test_scores_keep_the_environments_precision():
+    results = small(dataset=partial(Constant, 0.1, length=1), nb_tasks=1).apply(Scripted())
+    assert results.objective == 0.1
+
+
+def test_a_function_task_may_move_a_derived_property():
+    class Derived(Constant):
+        doubled = property(lambda self: 2 * self.level)
+
+    tasks = [lambda env: setattr(env.unwrapped, "level", 2.0), {}]
+    assert small(dataset=Derived, train_task_schedule=tasks).apply(Scripted()).initial_scores == [
+        6,
+        3,
+    ]
+
+
 def test_tasks_may_be_functions_or_text():
     def double(env):
         env.unwrapped.level = 2.0

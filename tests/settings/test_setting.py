@@ -1,5 +1,7 @@
+import copy
 import dataclasses
 import random
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -235,6 +237,25 @@ def test_a_python_value_that_changes_with_the_task_is_not_left_stale():
     with pytest.raises(RunError, match="Python value that changes"):
         small(backend="recorded").apply(PerTask())
     assert counts.tolist() == [20, 0]
+
+
+def test_a_method_may_copy_itself_but_not_its_environment():
+    def fit(view, train_env, valid_env):
+        assert copy.deepcopy(method).view is view
+        with pytest.raises(UsageError, match="would go uncounted"):
+            copy.deepcopy(train_env)
+
+    method = Scripted(fit)
+    small().apply(method)
+
+
+def test_a_captured_function_may_iterate():
+    def fit(view, train_env, valid_env):
+        actions = torch.zeros(4, dtype=torch.int64)
+        step = view.capture(lambda: [train_env.send(actions).y for _ in islice(train_env, 3)])
+        step(), step(), step()
+
+    assert small(backend="recorded").apply(Scripted(fit)).env_steps["train"] == 2 * 36
 
 
 def test_a_simulation_that_blows_up_earns_no_score():

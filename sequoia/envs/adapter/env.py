@@ -41,7 +41,9 @@ class GymnasiumEnv(ScoredEnv):
             timeout=request.timeout,
             name=family.name,
         )
-        tensors = ConvertToFromTensors(AddDoneToObservation(self._copies))
+        tensors = ConvertToFromTensors(
+            AddDoneToObservation(self._copies), reward_dtype=torch.float64
+        )
         self._stack = TypedObjectsWrapper(tensors, Observations, Actions, Rewards)
         self._switches_envs = isinstance(recipe.dataset, tuple) and recipe.task_change == "stepwise"
         self._first_seed: int | None = request.seed

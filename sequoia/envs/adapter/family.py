@@ -67,7 +67,7 @@ class GymnasiumFamily(EnvFamily):
                 name = attributes.resolve(spelling)
                 if name in task:
                     raise UsageError(f"The task attribute {name!r} is given twice.")
-                task[name] = _read_like(attributes.read(name)[0], value, f"{name} of task {index}")
+                task[name] = _read_like(attributes[name], value, f"{name} of task {index}")
         return task
 
     def check_tasks(self, tasks: list[Any], *, smooth: bool) -> None:

@@ -28,9 +28,6 @@ class OwnAttributes:
     def __setitem__(self, name: str, value: Any) -> None:
         setattr(self._owner(name), name, value)
 
-    def read(self, name: str) -> list[Any]:
-        return [self[name]]
-
     def resolve(self, spelling: object) -> str:
         """Return the attribute that a task means by `spelling`. An exact match wins."""
         if isinstance(spelling, str) and spelling in self:
