@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from sequoia.results.summary import labelled_rows, title_of
+from sequoia.results.summary import decimals_for, labelled_rows, title_of
 
 if TYPE_CHECKING:
     from sequoia.results.results import Results
@@ -29,7 +29,10 @@ def learning_curves(results: Results) -> Figure:
     shades = ScalarMappable(Normalize(0, count - 1), "viridis")
     for task, curve in enumerate(results.training_curves):
         color = colormaps["tab10"](task) if named else shades.cmap(task / (count - 1))
-        axes.plot(curve.steps, curve.mean_returns, ".-", color=color, label=f"task {task}", ms=4)
+        axes.plot(curve.steps, curve.mean_returns, color=color, label=f"task {task}", linewidth=1)
+        # Long episodes end together, so some points stand for far more of them than others.
+        areas = 2 + 40 * np.array(curve.episodes) / max(curve.episodes, default=1)
+        axes.scatter(curve.steps, curve.mean_returns, areas, color=color, lw=0, clip_on=False)
     if named:
         figure.legend(loc="outside right center", frameon=False)
         for start in (results.task_starts or [])[1:]:
@@ -41,7 +44,7 @@ def learning_curves(results: Results) -> Figure:
 
     axes.set_xlim(0, results.config["setting"]["train_steps_per_task"] * count)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set(xlabel="training steps", ylabel="mean training return")
+    axes.set(xlabel="training steps", ylabel="mean training return (larger dot: more episodes)")
     axes.set_title(title_of(results), parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
@@ -59,10 +62,11 @@ def task_matrix(results: Results) -> Figure:
     figure.colorbar(image, label="mean test return")
 
     if width <= _MOST_NAMED_TASKS:
+        decimals = decimals_for(results)
         light = scores.min() + 0.6 * np.ptp(scores)
         for (row, task), score in np.ndenumerate(scores):
             color = "black" if score > light else "white"
-            axes.text(task, row, f"{score:.1f}", ha="center", va="center", color=color)
+            axes.text(task, row, f"{score:.{decimals}f}", ha="center", va="center", color=color)
         for task in range(width if height > 2 else 0):
             corner = (task - 0.5, task + 0.5)
             axes.add_patch(

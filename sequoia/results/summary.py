@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import textwrap
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -33,6 +34,12 @@ def labelled_rows(results: Results) -> dict[str, list[float]]:
     return {"untrained": results.initial_scores, **dict(zip(names, matrix, strict=True))}
 
 
+def decimals_for(results: Results) -> int:
+    """Return the decimals that give the largest score at least three digits."""
+    largest = max(abs(score) for row in labelled_rows(results).values() for score in row)
+    return max(1, 2 - math.floor(math.log10(largest or 1)))
+
+
 def summary_text(results: Results) -> str:
     """Lay out the scores, the metrics and what the run spent."""
     text = io.StringIO()
@@ -42,9 +49,9 @@ def summary_text(results: Results) -> str:
     console.print(title_of(results), soft_wrap=True)
     console.print(_score_table(results))
 
-    reasons = results.undefined_metrics
+    reasons, decimals = results.undefined_metrics, decimals_for(results)
     for name, value in results.metrics.items():
-        figure = f"{'-':>9}  ({reasons[name]})" if value is None else f"{value:9.1f}"
+        figure = f"{'-':>9}  ({reasons[name]})" if value is None else f"{value:9.{decimals}f}"
         console.print(f"{name:<27}{figure}")
     steps = ", ".join(f"{count:,} {name}" for name, count in results.env_steps.items())
     capturing = f", {results.capture_seconds:.1f} s of it compiling and capturing"
@@ -71,9 +78,10 @@ def _score_table(results: Results) -> Table:
         by_task = zip(*columns.values(), strict=True)
         rows = {f"task {task}": list(scores) for task, scores in enumerate(by_task)}
 
+    decimals = decimals_for(results)
     table = Table("mean test return", box=_PLAIN_RULE, pad_edge=False)
     for name in header:
         table.add_column(name, justify="right")
     for name, scores in rows.items():
-        table.add_row(name, *(f"{score:.1f}" for score in scores))
+        table.add_row(name, *(f"{score:.{decimals}f}" for score in scores))
     return table

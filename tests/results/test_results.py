@@ -66,6 +66,10 @@ def test_the_summary_and_plots_show_the_scores(worked):
     assert plots["learning_curves"].axes[0].lines[0].get_xydata().tolist() == [[10, 2], [20, 6]]
 
 
+def test_small_scores_keep_their_digits(worked):
+    assert " 0.0125" in dataclasses.replace(worked, test_returns=[[[0.0125]] * 3] * 4).summary()
+
+
 @pytest.mark.parametrize("nb_tasks", [1, 12])
 def test_a_users_name_stays_text(nb_tasks):
     name = r"[bold]$\x$:smile:"

@@ -1,0 +1,69 @@
+"""The manual says what the code does."""
+
+import dataclasses
+import doctest
+import re
+
+import pytest
+
+from sequoia.core import schedules
+from sequoia.envs.native import NATIVE_ENVS
+from sequoia.methods import PPO
+from sequoia.settings import RLSetting
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def run_first_example(page):
+    names = {"__name__": "__main__"}
+    exec(re.search(r"```python\n(.*?)```", text_of(page), re.DOTALL)[1], names)
+    return names
+
+
+def test_the_readmes_example_forgets():
+    results = run_first_example("README.md")["results"]
+    assert results.objective_matrix[0][0] > 200 > results.objective_matrix[1][0]
+
+
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("settings", "after task 2"),
+        ("own-method", "continual_rl"),
+        ("capture", ""),
+        ("results", ""),
+    ],
+)
+def test_each_pages_first_example_runs(page, printed, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run_first_example(f"docs/{page}.md")
+    assert printed in capsys.readouterr().out
+
+
+def test_docstring_examples_run():
+    outcome = doctest.testmod(schedules)
+    assert outcome.attempted > outcome.failed == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)
+            assert anchor in [each.lower().replace(" ", "-") for each in headings]
+
+
+def test_every_option_and_attribute_is_documented():
+    for page, names in (
+        ("settings", [each.name for each in dataclasses.fields(RLSetting)]),
+        ("ppo", [each.name for each in dataclasses.fields(PPO.HParams)]),
+        ("environments", [name for each in NATIVE_ENVS.values() for name in each.attributes]),
+    ):
+        assert [name for name in names if f"`{name}`" not in text_of(f"docs/{page}.md")] == []
