@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from sequoia.core import schedules
+from sequoia.core import loss, schedules
 from sequoia.envs.native import NATIVE_ENVS
-from sequoia.methods import PPO
+from sequoia.methods import PPO, BaseMethod
 from sequoia.settings import RLSetting
 from tests.helpers import ROOT
 
@@ -45,8 +45,9 @@ def test_each_pages_first_example_runs(page, printed, tmp_path, monkeypatch, cap
     assert printed in capsys.readouterr().out
 
 
-def test_docstring_examples_run():
-    outcome = doctest.testmod(schedules)
+@pytest.mark.parametrize("module", [loss, schedules])
+def test_docstring_examples_run(module):
+    outcome = doctest.testmod(module)
     assert outcome.attempted > outcome.failed == 0
 
 
@@ -64,6 +65,7 @@ def test_every_option_and_attribute_is_documented():
     for page, names in (
         ("settings", [each.name for each in dataclasses.fields(RLSetting)]),
         ("ppo", [each.name for each in dataclasses.fields(PPO.HParams)]),
+        ("base-method", [each.name for each in dataclasses.fields(BaseMethod.HParams)]),
         ("environments", [name for each in NATIVE_ENVS.values() for name in each.attributes]),
     ):
         assert [name for name in names if f"`{name}`" not in text_of(f"docs/{page}.md")] == []

@@ -17,7 +17,7 @@ from sequoia.methods.base.consensus import consensus
 from sequoia.methods.base.hparams import BaseHParams
 from sequoia.methods.models.distributions import Distribution
 from sequoia.methods.models.encoders import Encoder, InputLayout
-from sequoia.methods.models.normalizers import ObservationNormalizer, RewardNormalizer
+from sequoia.methods.models.normalizers import ObservationNormalizer, RewardNormalizer, normalized
 from sequoia.methods.optimizer import Optimizer
 from sequoia.methods.output_heads import ActorCriticHead, ForwardPass, PolicyHead
 from sequoia.methods.output_heads.output_head import OutputHead, PortableStream
@@ -66,12 +66,7 @@ class BaseModel(LightningModule):
 
     def encode(self, x: Any, *, learn: bool = False) -> Tensor:
         """Turn observations into representations. With `learn`, the normaliser sees them."""
-        vector, *images = self.layout(x)
-        if self.observation_normalizer is not None:
-            if learn:
-                self.observation_normalizer.update(vector)
-            vector = self.observation_normalizer(vector)
-        return self.encoder((vector, *images))
+        return self.encoder(normalized(self.layout(x), self.observation_normalizer, learn))
 
     def configure_optimizers(self) -> None:
         """Give Lightning none: it would build a new one for each task."""

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from sequoia.methods.models.encoders import Inputs
+
 _LIMIT = 10.0
 
 
@@ -38,6 +40,15 @@ class ObservationNormalizer(RunningMoments):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.scaled(x - self.mean.float())
+
+
+def normalized(inputs: Inputs, normalizer: ObservationNormalizer | None, learn: bool) -> Inputs:
+    """Normalise the vector, and leave the images. With `learn`, the normaliser sees it first."""
+    if normalizer is None:
+        return inputs
+    if learn:
+        normalizer.update(inputs[0])
+    return (normalizer(inputs[0]), *inputs[1:])
 
 
 class RewardNormalizer(nn.Module):

@@ -7,7 +7,7 @@ from torch import nn
 from sequoia.core.seeding import RandomStream, derive_seed, seeded_globals
 from sequoia.methods.models.actor_critic import ActorCritic
 from sequoia.methods.models.encoders import InputLayout, Inputs
-from sequoia.methods.models.normalizers import ObservationNormalizer, RewardNormalizer
+from sequoia.methods.models.normalizers import ObservationNormalizer, RewardNormalizer, normalized
 from sequoia.methods.optimizer import Optimizer
 from sequoia.methods.ppo.hparams import PPOHParams
 from sequoia.methods.schedule_buffers import ScheduleBuffers
@@ -43,9 +43,4 @@ class Agent(nn.Module):
 
     def encode(self, x: Any, *, learn: bool = False) -> Inputs:
         """Turn observations into the networks' inputs. With `learn`, the normaliser sees them."""
-        vector, *images = self.layout(x)
-        if self.observation_normalizer is not None:
-            if learn:
-                self.observation_normalizer.update(vector)
-            vector = self.observation_normalizer(vector)
-        return (vector, *images)
+        return normalized(self.layout(x), self.observation_normalizer, learn)

@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from sequoia.methods import BaseMethod
 from sequoia.settings import MultiTaskRLSetting
+from tests.cues import OBSERVATIONS, PAIRS, cue_setting
 from tests.helpers import small
-from tests.methods.test_ppo_gymnasium import OBSERVATIONS, PAIRS, cue_setting
 from tests.probes import Constant, Cue
 
 
