@@ -31,18 +31,18 @@ def test_the_readmes_example_forgets():
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"),
+    ("page", "holds"),
     [
-        ("settings", "after task 2"),
-        ("own-method", "continual_rl"),
-        ("capture", ""),
-        ("results", ""),
+        ("settings", lambda names: len(names["setting"].schedule.tasks) == 3),
+        ("own-method", lambda names: names["results"].env_steps["train"] == 2000),
+        ("capture", lambda names: names["total"] == 10),
+        ("results", lambda names: names["results"].env_steps["train"] == 200_000),
+        ("wrappers", lambda names: names["observations"].task_labels.tolist() == [1] * 4),
     ],
 )
-def test_each_pages_first_example_runs(page, printed, tmp_path, monkeypatch, capsys):
+def test_each_pages_first_example_runs(page, holds, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_first_example(f"docs/{page}.md")
-    assert printed in capsys.readouterr().out
+    assert holds(run_first_example(f"docs/{page}.md"))
 
 
 @pytest.mark.parametrize("module", [loss, schedules])

@@ -40,7 +40,19 @@ def check_custom_setting(output, folder):
     assert LEARNED < mean_returns(output)[0] <= 200
 
 
+def check_custom_environment(output, folder):
+    # From a start of -1, 0 or 1, the shortest walk to either exit takes 2 to 4 steps.
+    assert -4 < float(re.search(r"final_performance +(\S+)", output)[1]) < -2
+
+
+def check_wrapper_stack(output, folder):
+    returns = [float(each) for each in re.findall(r"mean return (\S+)", output)]
+    assert max(returns) > 2 * returns[0]
+
+
 OUTCOMES = {
+    "custom_environment": check_custom_environment,
+    "wrapper_stack": check_wrapper_stack,
     "quick_start": check_quick_start,
     "own_method": check_own_method,
     "own_capture": check_own_capture,
@@ -51,7 +63,7 @@ OUTCOMES = {
 @pytest.mark.parametrize("name", sorted({*OUTCOMES, *(p.stem for p in EXAMPLES.glob("*.py"))}))
 def test_example_runs(name, tmp_path):
     # On the CPU and one thread, since the suite runs a process on each core.
-    variables = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(ROOT)}
+    variables = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(
         [sys.executable, EXAMPLES / f"{name}.py"],
         cwd=tmp_path,
@@ -60,9 +72,7 @@ def test_example_runs(name, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.strip()
-    if name in OUTCOMES:
-        OUTCOMES[name](done.stdout, tmp_path)
+    OUTCOMES[name](done.stdout, tmp_path)
 
 
 def test_a_whole_method_takes_under_60_lines():

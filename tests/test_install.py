@@ -1,6 +1,7 @@
 """The package installs, and runs its main job, away from the checkout."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -13,7 +14,7 @@ from tests.helpers import ROOT
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_the_main_job(tmp_path, source):
     def run(*command):
-        subprocess.run(command, cwd=tmp_path, check=True)
+        subprocess.run(command, cwd=tmp_path, check=True, env=os.environ | {"PYTHONPATH": ""})
 
     run(sys.executable, "-m", "venv", "env")
     pip, requirement = tmp_path / "env/bin/pip", f"git+{ROOT.as_uri()}"

@@ -4,7 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import inspect
 import math
+import numbers
 import re
 import types
 import typing
@@ -56,10 +58,10 @@ def read_option(options_class: Any, name: str, value: object, label: str | None 
     converted = _convert(label, value, _annotations(options_class)[name])
     bounds = options_class.__dataclass_fields__[name].metadata.get("bounds", {})
     if isinstance(converted, Schedule):
-        numbers = converted.values
+        bounded = converted.values
     else:
-        numbers = converted if isinstance(converted, tuple) else (converted,)
-    for number in numbers:
+        bounded = converted if isinstance(converted, tuple) else (converted,)
+    for number in bounded:
         if isinstance(number, int | float):
             check_range(label, number, **bounds)
     return converted
@@ -107,6 +109,8 @@ def as_json(value: Any) -> Any:
     """Return a value as JSON holds it. A function goes by its name, which outlasts its address."""
     if isinstance(value, functools.partial):
         return as_json({"function": value.func, "args": value.args, "keywords": value.keywords})
+    if inspect.isfunction(value) and (bound := _bound_constants(value)):
+        return {"function": value.__qualname__, "keywords": as_json(bound)}
     if callable(value):
         return getattr(value, "__qualname__", type(value).__qualname__)
     if hasattr(value, "tolist"):
@@ -124,3 +128,12 @@ def as_json(value: Any) -> Any:
     if isinstance(value, bool | int | float | str | None):
         return value
     return re.sub(r" at 0x\w+", "", str(value))
+
+
+def _bound_constants(function: types.FunctionType) -> dict[str, Any]:
+    """Return the numbers and text that tell two functions made by the same code apart."""
+    bound = {name: each.default for name, each in inspect.signature(function).parameters.items()}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):
+            bound[name] = cell.cell_contents
+    return {name: each for name, each in bound.items() if isinstance(each, numbers.Real | str)}

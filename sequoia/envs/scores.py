@@ -71,8 +71,5 @@ class FirstEpisodes(Scores):
         self.returns.copy_(torch.where(first, returns, self.returns))
         self.lengths.copy_(torch.where(first, lengths, self.lengths))
 
-    def clear(self) -> None:
-        self.lengths.zero_()
-
     def are_complete(self) -> bool:
         return bool((self.lengths > 0).all())

@@ -34,6 +34,9 @@ class ObservationSpace(spaces.Dict):
         except KeyError:
             raise AttributeError(f"These observations have no {name!r}.") from None
 
+    def sample(self, *args: Any, **kwargs: Any) -> NamedParts:
+        return NamedParts(super().sample(*args, **kwargs))
+
     def contains(self, x: Any) -> bool:
         if is_dataclass(x):
             x = {name: values for name, values in vars(x).items() if values is not None}

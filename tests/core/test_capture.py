@@ -156,6 +156,17 @@ def test_a_counter_outside_the_function_is_harmless_and_costs_one_check():
     assert (state.x.item(), next(recordings)) == (10, 3)
 
 
+def test_setting_an_equal_value_again_is_no_change():
+    state = SimpleNamespace(x=torch.zeros(2))
+
+    def step():
+        state.shape, state.device = [*state.x.shape], state.x.device
+        state.x.add_(1)
+
+    capture(step, backend="recorded")()
+    assert state.x.tolist() == [1, 1]
+
+
 def test_dropout_as_a_gpu_runs_it():
     x = torch.ones(1000)
     captured = capture(lambda: torch.native_dropout(x, 0.2, True)[0], backend="recorded")

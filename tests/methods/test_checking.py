@@ -1,4 +1,5 @@
 import functools
+import itertools
 import os
 from dataclasses import dataclass
 
@@ -319,7 +320,6 @@ def test_the_same_seed_giving_different_results():
 
 class Capturing(Saving):
     def fit(self, train_env, valid_env):
-        self.calls = 0
         update = self.setting.capture(self.update)
         for observations in train_env:
             train_env.send(self.get_actions(observations, None))
@@ -346,11 +346,13 @@ def test_a_capture_that_the_recorded_backend_refuses():
 def test_a_capture_that_differs_from_eager():
     class Counting(Capturing):
         def fit(self, train_env, valid_env):
+            # An iterator hides its count from the checks of the capture itself.
+            self.counter = itertools.count()
             super().fit(train_env, valid_env)
-            self.weights.div_(self.calls)
+            self.weights.div_(next(self.counter))
 
         def update(self):
-            self.calls += 1
+            next(self.counter)
             super().update()
 
     assert "Under capture, weights came out differently" in complaint(Counting, **ONE_SETTING)

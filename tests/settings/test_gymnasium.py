@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeReward
 
 from sequoia import RunError, UsageError
 from sequoia.experiments import run_in_folder
@@ -41,7 +42,7 @@ def test_with_an_environment_for_each_task_each_column_tests_its_own(name):
     assert [set(curve.mean_returns) for curve in results.training_curves] == [{3}, {6}, {9}]
 
 
-def test_spare_rows_of_the_last_test_round_go_unscored():
+def test_test_rounds_may_be_uneven():
     results = small(dataset=LEVELS, nb_tasks=3, test_episodes_per_task=43).apply(Scripted())
     assert results.test_returns[0] == [[3.0] * 43, [6.0] * 43, [9.0] * 43]
     assert results.env_steps["test"] == 4 * 129 * 3
@@ -130,9 +131,9 @@ def test_workers_change_no_result_and_are_gone_afterwards():
         ("raise", 0, "KeyError"),
         ("raise", 2, "KeyError"),
         ("nan", 0, "(?i)nan"),
-        ("hang", 0, "2"),
-        ("hang", 2, "2"),
-        ("die", 2, "3"),
+        ("hang", 0, "timeout of 2 seconds"),
+        ("hang", 2, "timeout of 2 seconds"),
+        ("die", 2, "exit.* 3"),
     ],
 )
 def test_a_faulty_environment_ends_the_run_by_name_and_step(fault, workers, cause):
@@ -185,6 +186,8 @@ SHARED = Constant()
         ),
         ({"dataset": SHARED}, "Give a function that makes one"),
         ({"dataset": lambda: SHARED}, "a new environment at each call"),
+        ({"dataset": lambda: gymnasium.make("Pendulum-v1", g=2)}, "does not know what to vary"),
+        ({"dataset": lambda: NormalizeReward(Constant())}, "NormalizeReward, whose statistics"),
         ({"dataset": 3}, "not 3"),
         ({"dataset": "FrozenLak-v1"}, "Did you mean 'FrozenLake-v1'"),
     ],

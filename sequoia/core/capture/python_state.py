@@ -27,12 +27,15 @@ class Variable:
     value: object
 
     def has_changed(self) -> bool:
-        now = self.read()
-        return now is not self.value and not (
-            isinstance(now, int | float | str)
-            and type(now) is type(self.value)
-            and now == self.value
-        )
+        return not _are_same(self.read(), self.value)
+
+
+def _are_same(first: Any, second: Any) -> bool:
+    if first is second or type(first) is not type(second):
+        return first is second
+    if isinstance(first, list | tuple):
+        return len(first) == len(second) and all(map(_are_same, first, second))
+    return isinstance(first, int | float | str | np.generic | torch.device) and first == second
 
 
 def variables_of(function: Callable[..., Any], opaque: tuple[type, ...] = ()) -> list[Variable]:

@@ -1,13 +1,15 @@
 """Gymnasium environments as a Setting's dataset: one for all tasks, or one for each."""
 
+import json
 import numbers
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from sequoia.core.errors import RunError, UsageError, shown
 from sequoia.core.setting_options import DEFAULT_NB_TASKS
@@ -20,6 +22,7 @@ from sequoia.envs.tasks import sample_tasks
 from sequoia.envs.vector import name_of
 from sequoia.envs.wrappers import MultiTaskEnvironment, SmoothTransitions
 from sequoia.envs.wrappers.attributes import OwnAttributes
+from sequoia.envs.wrappers.same_step import layers_of
 
 _PLAIN_OBSERVATIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _ACTIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete)
@@ -40,6 +43,7 @@ class GymnasiumFamily(EnvFamily):
                 if index == 0:
                     self._take_spaces(env)
                 self._check_same_spaces(env, index)
+                self._refuse_running_statistics(env)
                 own = [each._max_episode_steps for each in time_limit_of(env)]
                 limits.append(min(own, default=0))
         self.max_episode_steps = max(limits) if all(limits) else None
@@ -91,7 +95,11 @@ class GymnasiumFamily(EnvFamily):
 
     def make(self, request: EnvRequest) -> GymnasiumEnv:
         tasks = dict(zip(request.schedule.starts, request.schedule.tasks, strict=True))
-        recipe = CopyRecipe(self._dataset, self._limit, tasks, request.task_change)
+        dataset = self._dataset
+        if not isinstance(dataset, tuple) and any(map(callable, tasks.values())):
+            # What a function has changed cannot be undone for the next task.
+            dataset = (dataset,) * len(tasks)
+        recipe = CopyRecipe(dataset, self._limit, tasks, request.task_change)
         return GymnasiumEnv(self, recipe, request)
 
     @contextmanager
@@ -120,11 +128,19 @@ class GymnasiumFamily(EnvFamily):
         with self._probe(0) as other:
             if other.unwrapped is env.unwrapped:
                 raise UsageError(f"{self.name} must make a new environment at each call.")
-        entry_point = f"{type(env.unwrapped).__module__}:{type(env.unwrapped).__name__}"
-        twins = [
-            name for name in NATIVE_ENVS if gymnasium.registry[name].entry_point == entry_point
-        ]
-        self._samples_like = twins[0] if twins and not isinstance(self._dataset, tuple) else None
+        self._samples_like = None if isinstance(self._dataset, tuple) else _native_twin(env)
+
+    def _refuse_running_statistics(self, env: gymnasium.Env) -> None:
+        for layer in layers_of(env):
+            if (
+                isinstance(layer, NormalizeObservation | NormalizeReward)
+                and layer.update_running_mean
+            ):
+                raise UsageError(
+                    f"{self.name} has Gymnasium's {type(layer).__name__}, whose statistics a test "
+                    "would not share with training. Leave it out, and let the Method normalise, "
+                    "as ppo.normalize_observations and ppo.normalize_rewards do."
+                )
 
     def _check_same_spaces(self, env: gymnasium.Env, task: int) -> None:
         for kind, first, own in (
@@ -145,18 +161,32 @@ def _unsupported_part(space: spaces.Space) -> spaces.Space | None:
     return None if isinstance(space, _PLAIN_OBSERVATIONS) else space
 
 
+def _native_twin(env: gymnasium.Env) -> str | None:
+    """Return the native environment that `env` is, unless its maker has changed the physics."""
+    core = env.unwrapped
+    entry_point = f"{type(core).__module__}:{type(core).__name__}"
+    for name, dynamics in NATIVE_ENVS.items():
+        if gymnasium.registry[name].entry_point == entry_point and all(
+            getattr(core, key) == each.default for key, each in dynamics.attributes.items()
+        ):
+            return name
+    return None
+
+
 def _read_like(default: Any, value: Any, label: str) -> Any:
-    """Convert a value, which is text if it came from a file, to the kind of its default."""
+    """Convert the text in a value, as it comes from a file, to the kind of the default."""
+    if isinstance(default, np.ndarray | list | tuple) and isinstance(value, list | tuple):
+        items = [_read_like(default[0] if len(default) else None, each, label) for each in value]
+        return tuple(items) if isinstance(default, tuple) else items
+    if not isinstance(value, str) or isinstance(default, str):
+        return value
     if isinstance(default, bool | np.bool_):
         return read_bool(label, value)
     if isinstance(default, numbers.Real):
         number = read_float(label, value)
-        return (
-            int(number) if isinstance(default, numbers.Integral) and number.is_integer() else number
-        )
-    if isinstance(default, np.ndarray | list | tuple) and isinstance(value, list | tuple):
-        items = [_read_like(default[0], item, label) for item in value] if len(default) else value
-        return np.array(items) if isinstance(default, np.ndarray) else type(default)(items)
-    if isinstance(value, str) and not isinstance(default, str):
-        return None if means_unset(value) else read_float(label, value)
-    return value
+        return int(number) if isinstance(default, numbers.Integral) and number % 1 == 0 else number
+    # The default tells nothing, so only what is plainly a number becomes one.
+    with suppress(ValueError):
+        if isinstance(plain := json.loads(value), int | float):
+            return plain
+    return None if means_unset(value) else value

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,6 +11,7 @@ import numpy as np
 
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.names import resolve_name
+from sequoia.core.nested import leaves
 from sequoia.envs.vector.factories import Recipe
 from sequoia.envs.vector.faults import BadOutput, Fault, fault_of, hang_of, trace_of
 from sequoia.envs.vector.global_streams import GlobalStreams
@@ -52,6 +54,8 @@ class Copies:
         self.envs: list[gymnasium.Env] = []
         self._watchdog = Watchdog(self.progress, timeout)
         self._latest: list[Any] = [None] * len(indices)
+        #: Whether each copy overwrites the observation of the one before.
+        self._share_a_buffer = False
         self._streams: dict[int, GlobalStreams] = {}
 
     def request(self, method: str, items: Any, *shared: Any) -> Any:
@@ -75,7 +79,7 @@ class Copies:
         self.progress[ACTIVITY] = MAKING
         for index, recipe in zip(self.indices, recipes, strict=True):
             self.progress[COPY] = index
-            env = recipe.make()
+            env = GlobalStreams(index).run(recipe.make)
             if any(env.unwrapped is other.unwrapped for other in self.envs):
                 raise UsageError("A factory must make a new environment each time it is called.")
             self.envs.append(env)
@@ -90,12 +94,18 @@ class Copies:
     ) -> tuple[Any, Infos]:
         """Each order says whether to reset its copy, and with which seed."""
         infos: Infos = []
+        previous: list[np.ndarray] = []
         for row, (index, (is_reset, seed)) in enumerate(zip(self.indices, orders, strict=True)):
             if is_reset:
                 self.progress[COPY] = index
                 if seed is not None:
                     self._streams[row] = GlobalStreams(seed)
-                self._latest[row], info = self._reset_one(row, seed, snapshot(options))
+                    _seed_spaces(self.envs[row], seed)
+                observation, info = self._reset_one(row, seed, snapshot(options))
+                self._latest[row] = snapshot(observation)
+                own = [each for each in leaves(observation) if isinstance(each, np.ndarray)]
+                self._share_a_buffer |= any(map(np.may_share_memory, own, previous))
+                previous = own
                 if info:
                     infos.append((index, info))
         return self._stack_latest(), infos
@@ -123,6 +133,8 @@ class Copies:
                 outcome = env.step(actions[row])
             try:
                 observation, reward, terminated, truncated, info = outcome
+                if isinstance(reward, np.ndarray):
+                    reward = reward.item()
                 is_finite = math.isfinite(reward)
             except (TypeError, ValueError):
                 raise BadOutput(_describe_bad_step(outcome)) from None
@@ -135,9 +147,15 @@ class Copies:
                 last = {"final_obs": snapshot(observation), "final_info": snapshot(info)}
                 infos.append((first + row, last))
                 observation, info = self._reset_one(row, None, None)
+                if (
+                    isinstance(observation, dict)
+                    and "done" in observation
+                    and env.has_wrapper_attr("shows_done")
+                ):
+                    observation["done"] = np.array(True)
                 self._stack([observation])
                 progress[ACTIVITY] = STEPPING
-            latest[row] = observation
+            latest[row] = snapshot(observation) if self._share_a_buffer else observation
             if info:
                 infos.append((first + row, info))
         return self._stack_latest(), rewards, terminations, truncations, infos
@@ -203,6 +221,17 @@ class Copies:
                 nearest = resolve_name(attribute, known, "attribute")
                 raise UsageError(f"Unknown attribute {attribute!r}. Did you mean {nearest!r}?")
             yield env
+
+
+def _seed_spaces(env: gymnasium.Env, seed: int) -> None:
+    """Seed the spaces that an environment may sample from itself, apart from its own stream."""
+    seeds = np.random.SeedSequence(seed, spawn_key=(2,)).generate_state(2).tolist()
+    for name, own_seed in zip(("action_space", "observation_space"), seeds, strict=True):
+        if isinstance(shared := getattr(type(env.unwrapped), name, None), gymnasium.Space):
+            # A class attribute would be one stream for all rows.
+            vars(env.unwrapped).setdefault(name, deepcopy(shared))
+        if (space := getattr(env.unwrapped, name, None)) is not None:
+            space.seed(own_seed)
 
 
 def _describe_bad_step(outcome: Any) -> str:

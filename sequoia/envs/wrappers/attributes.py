@@ -1,5 +1,7 @@
 """The attributes of a single environment, by the names that users type."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -43,6 +45,15 @@ class OwnAttributes:
         if not self._is_settable(name):
             raise UsageError(f"The task attribute {name!r} is a property that cannot be set.")
         return name
+
+    @contextmanager
+    def passing_writes_inward(self, outer: gymnasium.Env) -> Iterator[None]:
+        """Move what gets set on the wrapper `outer` to the layer that has such an attribute."""
+        before = set(vars(outer))
+        yield
+        for name in vars(outer).keys() - before:
+            if any(_has_data(layer, name) for layer in self._layers if layer is not outer):
+                self[name] = vars(outer).pop(name)
 
     def scalars(self) -> dict[str, Any]:
         """Return the public attributes that are numbers or text, and can be set."""

@@ -17,6 +17,9 @@ class AddDoneToObservation(EnvWrapper):
     A dict gains the key. Any other observation becomes `x`, beside `done`.
     """
 
+    #: Tells `make_batched_env` to carry a copy's `done` over the reset that would erase it.
+    shows_done = True
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         inner = self._inner_row_space

@@ -33,7 +33,7 @@ class MultiTaskEnvironment(ScheduledWrapper):
     ) -> None:
         super().__init__(env, task_schedule, Switcher)
         self._shows_labels, self._draws_tasks = add_task_id_to_obs, new_random_task_on_reset
-        if self.is_vector and self._draws_tasks:
+        if self.is_vector:
             require_row_resets(env)
         if self._shows_labels:
             labels = spaces.Discrete(len(self._starts))
@@ -46,12 +46,15 @@ class MultiTaskEnvironment(ScheduledWrapper):
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
+        label_before = self._labels[0]
         self._count_step()
         if self.is_vector and self._shows_labels:
             info = map_final(info, lambda x, row: NamedParts(x=x, task_labels=self._labels[row]))
-        if self.is_vector and self._draws_tasks and (ended := terminated | truncated).any():
+        task_changes = self._draws_tasks or self._labels[0] != label_before
+        if self.is_vector and task_changes and (ended := terminated | truncated).any():
             # These rows began their episodes in the old task, which may decide how one begins.
-            self._draw(ended)
+            if self._draws_tasks:
+                self._draw(ended)
             ends = {key: info[key] for key in _END_KEYS if key in info}
             observation, info = reset_rows(self.env, ended, info)
             info |= ends

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Container, Mapping
+from copy import deepcopy
 from numbers import Real
 from typing import Any
 
@@ -35,7 +36,9 @@ class TaskSetter:
 
     def _set(self, values: Mapping[str, Any]) -> None:
         for name, value in (self._defaults | dict(values)).items():
-            self._attributes[name] = value
+            # The environment may edit its list or array, which other copies must not see.
+            is_mutable = isinstance(value, list | dict | set | np.ndarray)
+            self._attributes[name] = deepcopy(value) if is_mutable else value
         self._refresh_cache(given=values)
 
     def _refresh_cache(self, given: Container[str]) -> None:
@@ -85,7 +88,8 @@ class Switcher(TaskSetter):
         self._set({} if callable(task) else task)
         if callable(task):
             before = self._attributes.scalars()
-            task(self._env)
+            with self._attributes.passing_writes_inward(self._env):
+                task(self._env)
             # By their text, which also serves for NaN and for what has become an array.
             changed = {
                 name: old

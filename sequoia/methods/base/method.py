@@ -1,5 +1,6 @@
 """The Lightning baseline as a Method."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -37,9 +38,16 @@ class BaseMethod(Method, target_setting=RLSetting):
     def fit(self, train_env: GymDataLoader, valid_env: GymDataLoader) -> None:
         from sequoia.methods.base.trainer import train
 
+        updates = int(self.model.optimizer.steps)
         # Without a CNN the layers are so small that threads lose more time than they save.
         with cpu_threads(torch.get_num_threads() if self.model.layout.image_shapes else 1):
             train(self.model, train_env, self.trainer_options())
+        if int(self.model.optimizer.steps) == updates:
+            warnings.warn(
+                "base made no update in this fit, since too few episodes ended. "
+                "Give it more steps, or a smaller batch_size.",
+                stacklevel=2,
+            )
         # The losses are those from before each step, so they cannot vouch for the last one.
         if not all(weight.isfinite().all() for weight in self.model.parameters()):
             raise RunError("Training diverged in its last update: a weight is not finite.")

@@ -126,6 +126,7 @@ def _hook_problems(method: Method) -> Iterator[Problem]:
 
 def _misspelt_hooks(method_class: type) -> Iterator[Problem]:
     public = [name for name in dir(method_class) if not name.startswith("_")]
+    public = [name for name in public if callable(getattr(method_class, name))]
     for hook in _HOOKS:
         if getattr(method_class, hook, None) is getattr(Method, hook, None):
             for name in difflib.get_close_matches(hook, set(public) - set(_HOOKS), 1, 0.88):
@@ -162,6 +163,14 @@ def _brief(setting_class: type[RLSetting], method: Method, given: dict[str, Any]
     """Return the Setting cut down to a moment's run, or raise `Refused` if the pair cannot run."""
     try:
         full = setting_class(**{"device": "cpu", "backend": "eager", **given})
+        if (
+            len(full.schedule.tasks) == 1
+            and full.nb_tasks is None
+            and not isinstance(full.dataset, tuple)
+        ):
+            # The same task twice, so that there is a switch to get wrong.
+            full = replace(full, train_task_schedule=[full.schedule.tasks[0]] * 2)
+            given = {name: each for name, each in given.items() if name != "train_task_schedule"}
         tasks = full.train_task_schedule
         is_sampled = tasks is None and not isinstance(full.dataset, tuple)
         nb_tasks = min(2, len(full.schedule.tasks)) if is_sampled else len(full.schedule.tasks)

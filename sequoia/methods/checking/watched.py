@@ -1,5 +1,6 @@
 """A stand-in for the user's Method, which notes each problem and lets the run go on."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -73,9 +74,12 @@ class WatchedMethod(Method):
         self.view = replace(setting, capture=capture)
         try:
             self.method.configure(self.view)
-        except UsageError as error:
-            raise Refused(str(error)) from error
         except Exception as error:
+            # The core's complaint about how it was called is a fault, and no refusal.
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            from_core = frame.f_globals.get("__name__", "").startswith("sequoia.core")
+            if isinstance(error, UsageError) and not from_core:
+                raise Refused(str(error)) from error
             self._note_training_error("configure", error)
             raise Stopped from error
         self.state = self._read_state()

@@ -111,7 +111,7 @@ def _is_image(space: spaces.Space) -> bool:
     if not isinstance(space, spaces.Box):
         return False
     is_grey = len(space.shape) == 2 and space.dtype == np.uint8
-    return (is_grey or len(space.shape) == 3) and min(_channels_first(space.shape)[1:]) >= 5
+    return (is_grey or len(space.shape) in (3, 4)) and min(_channels_first(space.shape)[1:]) >= 5
 
 
 def _has_channels_last(shape: Sequence[int]) -> bool:
@@ -122,6 +122,10 @@ def _has_channels_last(shape: Sequence[int]) -> bool:
 
 
 def _channels_first(shape: Sequence[int]) -> tuple[int, ...]:
+    if len(shape) == 4:
+        # A stack of frames, whose channels go side by side.
+        channels, height, width = _channels_first(shape[1:])
+        return shape[0] * channels, height, width
     return (shape[2], *shape[:2]) if _has_channels_last(shape) else (1, *shape)[-3:]
 
 
@@ -136,8 +140,8 @@ def _image_shape(space: spaces.Box) -> tuple[int, ...]:
 
 
 def _as_image(space: spaces.Box, values: Tensor) -> Tensor:
-    if _has_channels_last(space.shape):
-        values = values.permute(0, 3, 1, 2)
+    if _has_channels_last(space.shape[-3:]):
+        values = values.movedim(-1, -3)
     image = values.reshape(-1, *_channels_first(space.shape))
     stored = torch.uint8 if image.dtype in (torch.uint8, torch.bool) else torch.float32
     if (factor := _shrinking(*image.shape[2:])) > 1:

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -70,6 +71,7 @@ class GaussianHead(ActionHead):
     def __init__(self, inputs: int, space: spaces.Box, heads: int) -> None:
         super().__init__()
         size = math.prod(space.shape)
+        self.is_whole = not np.issubdtype(space.dtype, np.floating)
         self.mean = TaskHeads(inputs, size, heads, gain=0.01)
         self.log_std = nn.Parameter(torch.zeros(1, heads, size))
         self.low = nn.Buffer(torch.tensor(space.low, dtype=torch.float32), persistent=False)
@@ -83,7 +85,8 @@ class GaussianHead(ActionHead):
 
     def to_env(self, actions: Tensor) -> Tensor:
         """Clip to the space. The learner keeps the unclipped sample, whose density it knows."""
-        return actions.view(-1, *self.low.shape).clamp(self.low, self.high)
+        clipped = actions.view(-1, *self.low.shape).clamp(self.low, self.high)
+        return clipped.round().long() if self.is_whole else clipped
 
 
 def make_action_head(inputs: int, space: spaces.Space, heads: int = 1) -> ActionHead:

@@ -1,7 +1,7 @@
 """Collecting a rollout into static buffers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from sequoia.core.nested import map_leaves
 from sequoia.core.objects import Batch, Observations, Rewards
 from sequoia.envs import GymDataLoader
 from sequoia.methods.models.encoders import Inputs
+from sequoia.methods.models.heads import DiscreteHead
 from sequoia.methods.ppo.agent import Agent
 
 Capture = Callable[..., Callable[[], Any]]
@@ -45,7 +46,7 @@ class Rollout:
         # A tensor, so that one captured step serves every position.
         self.position = torch.zeros(1, dtype=torch.int64, device=env.device)
 
-        seen = env.observe()
+        seen = self._observe()
         inputs, labels, masks = agent.encode(seen.x), seen.task_labels, seen.action_mask
         actions = agent.model.policy(inputs, labels, masks).mode()
         numbers = torch.zeros(env.num_envs, device=env.device)
@@ -63,12 +64,22 @@ class Rollout:
             self._captured_record = capture(self._record_copy)
             self.collect = self._collect_on_host
 
+    def _observe(self) -> Observations:
+        seen, head = self.env.observe(), self.agent.model.action_head
+        if self.env.is_native or seen.action_mask is not None or not isinstance(head, DiscreteHead):
+            return seen
+        # A mask may first come in a later step or task, and the buffers need room for it.
+        shape = (self.env.num_envs, sum(head.sizes))
+        return replace(
+            seen, action_mask=torch.ones(shape, dtype=torch.bool, device=self.env.device)
+        )
+
     def _native_step(self) -> None:
         self._record(self.env.send(self._act(self.env.observe())))
 
     def _collect_on_host(self) -> None:
         for _ in range(self.horizon):
-            map_leaves(Tensor.copy_, vars(self._seen), vars(self.env.observe()))
+            map_leaves(Tensor.copy_, vars(self._seen), vars(self._observe()))
             map_leaves(Tensor.copy_, vars(self._came), vars(self.env.send(self._captured_act())))
             self._captured_record()
 

@@ -1,9 +1,11 @@
 """Testing a Method on every task."""
 
 import math
+from contextlib import closing
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from sequoia.core.errors import RunError
 from sequoia.core.method import Method
@@ -16,57 +18,44 @@ from sequoia.envs.scores import FirstEpisodes
 LONGEST_UNLIMITED_EPISODE = 100_000
 
 
-class Tester:
-    """Runs a set number of episodes of each task, side by side and a row each.
+def evaluate(
+    method: Method, family: EnvFamily, request: EnvRequest, episodes_per_task: int
+) -> tuple[list[list[float]], int]:
+    """Return each task's test returns, and the steps that they took.
 
-    Every test of a run starts from the same states, so a difference between two rows of the task
-    matrix is the Method's doing.
+    Episodes run side by side, each in a new environment that can remember nothing. Every test of a
+    run starts from the same states, so a difference between two tests is the Method's doing.
     """
+    count = len(request.schedule.tasks) * episodes_per_task
+    # Shuffled, or a row's position would be its task label.
+    shuffler = torch.Generator().manual_seed(derive_seed(request.seed, "order"))
+    order = torch.randperm(count, generator=shuffler)
+    returns, steps = torch.zeros(count, dtype=torch.float64), 0
+    # Global generators are set aside, so that a Method's test actions leave its training alone.
+    with seeded_globals(derive_seed(request.seed, "globals"), request.device), torch.no_grad():
+        for number, episodes in enumerate(order.chunk(math.ceil(count / family.most_test_rows))):
+            seeded = replace(request, seed=derive_seed(request.seed, f"round/{number}"))
+            scores = _play(method, family, seeded, episodes // episodes_per_task)
+            returns[episodes] = scores.returns.cpu()
+            steps += int(scores.lengths.sum())
+    return returns.view(-1, episodes_per_task).tolist(), steps
 
-    def __init__(self, family: EnvFamily, request: EnvRequest, episodes_per_task: int) -> None:
-        self._family, self._seed = family, request.seed
-        self._shape = (len(request.schedule.tasks), episodes_per_task)
-        episodes = math.prod(self._shape)
-        rows = math.ceil(episodes / math.ceil(episodes / family.most_test_rows))
-        # Shuffled, or a row's position would be its task label.
-        shuffler = torch.Generator().manual_seed(derive_seed(request.seed, "order"))
-        self._rounds = torch.randperm(episodes, generator=shuffler).split(rows)
-        self._scores = FirstEpisodes(rows)
-        self.env = family.make(
-            replace(request, task_change="fixed", num_envs=rows, scores=self._scores)
-        )
-        #: The steps of all scored episodes so far.
-        self.steps = 0
 
-    def test(self, method: Method) -> list[list[float]]:
-        """Return each task's test returns."""
-        returns = torch.zeros(math.prod(self._shape), dtype=torch.float64)
-        self.env.action_space.seed(derive_seed(self._seed, "actions"))
-        # Global generators are set aside, so that a Method's test actions leave its training alone.
-        with seeded_globals(derive_seed(self._seed, "globals"), self.env.device), torch.no_grad():
-            for number, episodes in enumerate(self._rounds):
-                # The spare rows of a last round repeat its tasks, and go unscored.
-                self._play(
-                    method, episodes[torch.arange(self.env.num_envs) % len(episodes)], number
-                )
-                returns[episodes] = self._scores.returns[: len(episodes)].cpu()
-                self.steps += int(self._scores.lengths[: len(episodes)].sum())
-        return returns.view(self._shape).tolist()
-
-    def _play(self, method: Method, episodes: torch.Tensor, seed: int) -> None:
-        self.env.assign_tasks(episodes // self._shape[1])
-        self._scores.clear()
-        dataset = EnvDataset(self.env)
-        observations, _ = dataset.reset(seed=seed)
-        observations = replace(
-            observations, done=torch.ones(len(episodes), dtype=torch.bool, device=self.env.device)
-        )
-        for _ in range(self._family.max_episode_steps or LONGEST_UNLIMITED_EPISODE):
-            observations, *_ = dataset.step(method.get_actions(observations, self.env.action_space))
-            if self._scores.are_complete():
+def _play(method: Method, family: EnvFamily, request: EnvRequest, labels: Tensor) -> FirstEpisodes:
+    scores = FirstEpisodes(len(labels))
+    request = replace(request, task_change="fixed", num_envs=len(labels), scores=scores)
+    with closing(family.make(request)) as env:
+        env.assign_tasks(labels)
+        dataset = EnvDataset(env)
+        starting = torch.ones(len(labels), dtype=torch.bool, device=env.device)
+        observations = replace(dataset.observe(), done=starting)
+        limit = family.max_episode_steps or LONGEST_UNLIMITED_EPISODE
+        for _ in range(limit):
+            observations, *_ = dataset.step(method.get_actions(observations, env.action_space))
+            if scores.are_complete():
                 dataset.raise_if_faulty()
-                return
-        raise RunError(
-            f"A test episode of {self._family.name} had not ended after "
-            f"{int(self.env.episode_lengths.max()):,} steps. Set max_episode_steps."
-        )
+                return scores
+    raise RunError(
+        f"A test episode of {family.name} had not ended after {limit:,} steps. "
+        "Set max_episode_steps."
+    )

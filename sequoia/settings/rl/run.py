@@ -20,7 +20,7 @@ from sequoia.envs.scores import TrainingCurves
 from sequoia.envs.task_sources import TaskClock
 from sequoia.results import Results, TrainingCurve
 from sequoia.settings.monitor import Monitor
-from sequoia.settings.rl.evaluation import Tester
+from sequoia.settings.rl.evaluation import evaluate
 from sequoia.settings.rl.plan import Phase, Plan
 from sequoia.settings.view import SettingView
 
@@ -48,6 +48,7 @@ class Run:
         self._train_budget = StepBudget("training", granted=0, on_spend=self._report_steps)
         self._valid_budget = StepBudget("validation", granted=0)
         self._test_returns: list[list[list[float]]] = []
+        self._test_steps = 0
         self._log_lines: list[dict[str, Any]] = []
 
     def execute(self) -> Results:
@@ -74,9 +75,6 @@ class Run:
             replace(self._request("valid", training.shows_labels), num_workers=0)
         )
         open_envs.callback(self._valid.close)
-        testing = self._request("test", setting.assumptions.labels_in_testing)
-        self._tester = Tester(family, testing, setting.test_episodes_per_task)
-        open_envs.callback(self._tester.env.close)
         self._train_env = GymDataLoader(EnvDataset(self._train, self._train_budget))
         self._valid_env = GymDataLoader(EnvDataset(self._valid, self._valid_budget))
 
@@ -99,7 +97,13 @@ class Run:
 
     def _test(self) -> None:
         self._announce("Testing")
-        self._test_returns.append(self._tester.test(self._method))
+        setting = self._setting
+        request = self._request("test", setting.assumptions.labels_in_testing)
+        returns, steps = evaluate(
+            self._method, setting.family, request, setting.test_episodes_per_task
+        )
+        self._test_returns.append(returns)
+        self._test_steps += steps
 
     def _log(self, **terms: Any) -> None:
         if is_recording():
@@ -173,7 +177,7 @@ class Run:
             env_steps={
                 "train": self._train_budget.total_spent,
                 "valid": self._valid_budget.total_spent,
-                "test": self._tester.steps,
+                "test": self._test_steps,
             },
             backend=self._capturer.used,
             versions=describe_versions(),
