@@ -13,7 +13,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from perf.timing import EPOCHS, HORIZON, MINIBATCHES, WARM_UP_UPDATES, Timing, time_ppo
 from sequoia.core.devices import cpu_threads, describe_hardware, describe_versions
 
-ENVS, UPDATES, ROUNDS = 64, 50, 3
+ENVS, UPDATES, ROUNDS = 64, 200, 3
 TARGET_RATIO = 5
 
 

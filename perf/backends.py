@@ -22,8 +22,8 @@ def main() -> None:
     device = resolve_device("auto")
     print(describe_hardware(device), describe_versions(), sep="\n")
     print(f"PPO on CartPole-v1, {ENVS} environments x {HORIZON} steps, on {device}")
-    for backend in ("eager", "recorded", "compile"):
-        report(backend, backend, str(device), updates=50)
+    for backend, updates in (("eager", 50), ("recorded", 50), ("compile", 200)):
+        report(backend, backend, str(device), updates)
     if device.type != "cuda":
         print(f"{'graph':<25}not measured: there is no CUDA device")
         return

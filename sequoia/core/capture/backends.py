@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from sequoia.core.capture.rewrites import rewrite_for_cpu
 from sequoia.core.capture.rules import CaptureError
 from sequoia.core.capture.tape import Tape
 
@@ -17,8 +18,6 @@ _OPTIONS: dict[str, Any] = {"pattern_matcher": False}
 _CPU_OPTIONS: dict[str, Any] = {
     # Calling each small kernel from Python would cost as much as running it.
     "cpp_wrapper": True,
-    # The library's tanh takes a third of a PPO update. This one, from exp, is as close as 2e-7.
-    "cpp.use_decompose_tanh": True,
 }
 # Tuning at compile time runs kernels on made-up integers, which may index out of bounds.
 _GPU_OPTIONS: dict[str, Any] = {"triton.autotune_at_compile_time": False}
@@ -33,7 +32,10 @@ def compiled(tape: Tape, device: torch.device) -> Replay:
     """Compile the whole tape, backward pass and optimiser included, with torch's Inductor."""
     from torch import _inductor
 
-    module = fx.GraphModule({}, copy.deepcopy(tape.graph))
+    graph = copy.deepcopy(tape.graph)
+    if device.type == "cpu":
+        rewrite_for_cpu(graph)
+    module = fx.GraphModule({}, graph)
     options = _OPTIONS | (_CPU_OPTIONS if device.type == "cpu" else _GPU_OPTIONS)
     try:
         examples: list[Any] = [*tape.inputs, *(draw() for draw in tape.draws)]

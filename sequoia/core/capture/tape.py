@@ -138,6 +138,10 @@ class _Recorder(TorchDispatchMode):
                 )
         else:
             node = self.tape.graph.call_function(op, node_args, node_kwargs)
+            if operands := [each for each in args if isinstance(each, Tensor)]:
+                node.meta.update(
+                    shapes=[tuple(each.shape) for each in operands], dtype=operands[0].dtype
+                )
         result = op(*args, **kwargs)
         self._bind(result, node, op)
         return result
@@ -194,8 +198,10 @@ class _Recorder(TorchDispatchMode):
         def makers_of_kept() -> list[OpOverload]:
             return [op for weak, op in self._made_storages.values() if not weak.expired()]
 
-        if makers_of_kept():
-            gc.collect()
+        # A tensor may wait in a reference cycle. A full collection is slow, so it comes last.
+        for generation in (1, 2):
+            if makers_of_kept():
+                gc.collect(generation)
         if makers := makers_of_kept():
             raise CaptureError(
                 f"it keeps a tensor that it made (with {makers[0]}), which no replay would "
