@@ -28,5 +28,5 @@ def test_an_install_runs_the_main_job(tmp_path, source):
 
     results = json.loads((tmp_path / "run/results.json").read_text())
     assert results["backend"] in ("compile", "graph")
-    assert results["objective"] > 400
+    assert min(row[task] for task, row in enumerate(results["objective_matrix"])) > 400
     assert (tmp_path / "run/task_matrix.png").exists()

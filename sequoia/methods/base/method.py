@@ -39,8 +39,7 @@ class BaseMethod(Method, target_setting=RLSetting):
         from sequoia.methods.base.trainer import train
 
         updates = int(self.model.optimizer.steps)
-        # Without a CNN the layers are so small that threads lose more time than they save.
-        with cpu_threads(torch.get_num_threads() if self.model.layout.image_shapes else 1):
+        with cpu_threads(self._useful_threads()):
             train(self.model, train_env, self.trainer_options())
         if int(self.model.optimizer.steps) == updates:
             warnings.warn(
@@ -53,7 +52,8 @@ class BaseMethod(Method, target_setting=RLSetting):
             raise RunError("Training diverged in its last update: a weight is not finite.")
 
     def get_actions(self, observations: Observations, action_space: Space) -> Tensor:
-        return self.model(observations)
+        with cpu_threads(self._useful_threads()):
+            return self.model(observations)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the weights, optimiser, normalisers, step count and random streams."""
@@ -64,3 +64,7 @@ class BaseMethod(Method, target_setting=RLSetting):
         self.model.load_state_dict(state)
         # Any buffered steps are of the weights that were just replaced.
         self.model.head.clear_buffers()
+
+    def _useful_threads(self) -> int:
+        # Without a CNN the layers are so small that threads lose more time than they save.
+        return torch.get_num_threads() if self.model.layout.image_shapes else 1

@@ -66,8 +66,9 @@ class PPO(Method, target_setting=RLSetting):
     @torch.no_grad()
     def get_actions(self, observations: Observations, action_space: Space) -> Tensor:
         agent = self.agent
-        inputs = agent.encode(observations.x)
-        policy = agent.model.policy(inputs, observations.task_labels, observations.action_mask)
+        with cpu_threads(self._useful_threads()):
+            inputs = agent.encode(observations.x)
+            policy = agent.model.policy(inputs, observations.task_labels, observations.action_mask)
         actions = policy.mode() if self.hparams.deterministic else policy.sample(agent.test_random)
         return agent.model.action_head.to_env(actions)
 
