@@ -1,7 +1,7 @@
 """The run command."""
 
-import os
 import re
+import secrets
 from datetime import datetime
 from pathlib import Path
 
@@ -42,6 +42,6 @@ def run(arguments: list[str]) -> None:
 
 
 def _new_folder(name: str) -> Path:
-    # The process id tells apart the runs that a script starts in the same second.
-    stamped = f"{datetime.now():%Y%m%d-%H%M%S}_{name}_{os.getpid()}"
+    # The random ending tells apart the runs that start in the same second.
+    stamped = f"{datetime.now():%Y%m%d-%H%M%S}_{name}_{secrets.token_hex(3)}"
     return Path("runs", re.sub(r"[^\w-]", "_", stamped))
