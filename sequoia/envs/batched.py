@@ -60,13 +60,15 @@ class BatchedEnv(ScoredEnv):
         return self.observe(), {}
 
     def observe(self) -> Observations:
-        labels = self.tasks.labels().expand(self.num_envs).clone() if self.shows_labels else None
-        return Observations(self.dynamics.observe(self.state), labels, self.done.clone())
+        labels = self.tasks.labels()
+        x = self.dynamics.observe(self.state, self.tasks.task(labels))
+        shown = labels.expand(self.num_envs).clone() if self.shows_labels else None
+        return Observations(x, shown, self.done.clone())
 
     def step(self, actions: Tensor) -> Step:
         check_also_after(self._approach_episode_limit)
         labels = self.tasks.labels()
-        task = dict(zip(self.tasks.names, self.tasks.values(labels).unbind(1), strict=True))
+        task = self.tasks.task(labels)
         state, reward, terminated = self.dynamics.step(self.state, actions, task)
         self.overflowed.logical_or_(~(state.sum(1) + reward).isfinite())
 
@@ -75,7 +77,7 @@ class BatchedEnv(ScoredEnv):
         self.done.copy_(terminated | truncated)
         self._count_step(labels, reward, self.done)
         self._start_episodes(self.done, state)
-        rewards = Rewards(reward, terminated, truncated, self.dynamics.observe(state))
+        rewards = Rewards(reward, terminated, truncated, self.dynamics.observe(state, task))
         return self.observe(), rewards, terminated, truncated, {}
 
     def assign_tasks(self, labels: Tensor) -> None:
@@ -96,6 +98,7 @@ class BatchedEnv(ScoredEnv):
             self.clock.steps.copy_(self.clock.last_step)
 
     def _start_episodes(self, rows: Tensor, state: Tensor) -> None:
-        fresh = self.dynamics.initial_state(self.random.uniform(*state.shape))
-        self.state.copy_(torch.where(rows[:, None], fresh, state))
+        uniform = self.random.uniform(self.num_envs, self.dynamics.nb_draws)
         self.tasks.start_episodes(rows, self.random)
+        fresh = self.dynamics.initial_state(uniform, self.tasks.task(self.tasks.labels()))
+        self.state.copy_(torch.where(rows[:, None], fresh, state))

@@ -1,9 +1,13 @@
 """Which task each row is in, worked out on the device so that tasks switch under capture."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sequoia.core.seeding import RandomStream
+from sequoia.envs.native.dynamics import Task
 from sequoia.envs.tasks import TaskSchedule
 
 
@@ -29,16 +33,24 @@ class TaskSource(nn.Module):
 
     def __init__(self, schedule: TaskSchedule) -> None:
         super().__init__()
-        self.names = list(schedule.tasks[0])
-        rows = [[task[name] for name in self.names] for task in schedule.tasks]
+        self._shapes = {name: np.shape(value) for name, value in schedule.tasks[0].items()}
+        rows = np.array([np.hstack([task[n] for n in self._shapes]) for task in schedule.tasks])
         self.table = nn.Buffer(torch.tensor(rows, dtype=torch.float32), persistent=False)
 
     def labels(self) -> Tensor:
         raise NotImplementedError
 
     def values(self, labels: Tensor) -> Tensor:
-        """Return the attributes in force, a column for each of `names`."""
+        """Return the attributes in force, side by side."""
         return self.table.index_select(0, labels)
+
+    def task(self, labels: Tensor) -> Task:
+        """Return the attributes in force, by name."""
+        parts = self.values(labels).split([math.prod(each) for each in self._shapes.values()], 1)
+        return {
+            name: part if shape else part.squeeze(1)
+            for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
+        }
 
     def start_episodes(self, rows: Tensor, random: RandomStream) -> None:
         """Hear that new episodes begin in the rows that are marked."""

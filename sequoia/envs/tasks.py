@@ -1,20 +1,16 @@
-"""Task sequences on the host: sampled, or read from what a user gave."""
+"""Task sequences on the host, and reading them from what a user gave."""
 
 import bisect
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.names import resolve_keys
 from sequoia.core.values import check_range, means_unset, read_float, read_int
 from sequoia.core.yaml_text import read_yaml
-from sequoia.envs.native.dynamics import Attribute
+from sequoia.envs.native.dynamics import Attribute, Dynamics, TaskValues
 
-TaskValues = dict[str, float]
 _NAME = "train_task_schedule"
 
 
@@ -35,24 +31,6 @@ class TaskSchedule:
         """The steps from each task's start to the next task's, or to the end."""
         ends = [*self.starts[1:], self.total_steps]
         return [end - start for start, end in zip(self.starts, ends, strict=True)]
-
-
-def sample_tasks(attributes: Mapping[str, Attribute], count: int, seed: int) -> list[TaskValues]:
-    """Return the unchanged environment, then tasks drawn log-uniformly from the sampled ranges.
-
-    A longer sequence begins with the shorter one.
-    """
-    random = np.random.default_rng(seed)
-
-    def draw(attribute: Attribute) -> float:
-        if attribute.sampled is None:
-            return attribute.default
-        low, high = attribute.sampled
-        # Four digits keep a task readable, and the same under every maths library.
-        return float(f"{low * math.pow(high / low, random.random()):.4g}")
-
-    drawn = [{name: draw(each) for name, each in attributes.items()} for _ in range(count - 1)]
-    return [read_task({}, attributes, 0), *drawn]
 
 
 def split_schedule(given: object) -> tuple[list[Any], list[int] | None]:
@@ -77,16 +55,37 @@ def split_schedule(given: object) -> tuple[list[Any], list[int] | None]:
     return list(given), starts
 
 
-def read_task(given: object, attributes: Mapping[str, Attribute], index: int) -> TaskValues:
+def read_task(given: object, dynamics: Dynamics, index: int) -> TaskValues:
     """Return every attribute's value in a task of the user's."""
     given = {} if means_unset(given) else given
     if not isinstance(given, Mapping):
         raise UsageError(f"Task {index} must map attributes to values, not be {shown(given)}.")
-    task = {name: attribute.default for name, attribute in attributes.items()}
-    for name, value in resolve_keys(given, attributes, "task attribute").items():
-        label, bounds = f"{name} of task {index}", attributes[name]
-        task[name] = read_float(label, value)
-        check_range(
-            label, task[name], at_least=bounds.at_least, above=bounds.above, at_most=bounds.at_most
-        )
+    task = dynamics.default_task()
+    for name, value in resolve_keys(given, dynamics.attributes, "task attribute").items():
+        task[name] = _read_value(f"{name} of task {index}", value, dynamics.attributes[name])
+    dynamics.check_task(task, index)
     return task
+
+
+def _read_value(label: str, given: Any, attribute: Attribute) -> float | list[float]:
+    def read(value: object) -> float:
+        number = read_float(label, value)
+        bounds = {name: getattr(attribute, name) for name in ("at_least", "above", "at_most")}
+        check_range(label, number, **bounds)
+        return number
+
+    if not isinstance(attribute.default, tuple):
+        return read(given)
+    items = _flattened(given)
+    if len(items) != len(attribute.default):
+        raise UsageError(
+            f"{label} must be a list of {len(attribute.default)} numbers, not {shown(given)}."
+        )
+    return [read(item) for item in items]
+
+
+def _flattened(given: Any) -> list[Any]:
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if not isinstance(given, list | tuple):
+        return [given]
+    return [item for part in given for item in _flattened(part)]

@@ -1,5 +1,5 @@
 """What a run measured: Results, their metrics and their plots."""
 
-from sequoia.results.results import Results, TrainingCurve
+from sequoia.results.results import BenchmarkRecord, Results, TrainingCurve
 
-__all__ = ["Results", "TrainingCurve"]
+__all__ = ["BenchmarkRecord", "Results", "TrainingCurve"]

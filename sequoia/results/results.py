@@ -31,6 +31,24 @@ class TrainingCurve:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BenchmarkRecord:
+    """What a run keeps of its benchmark, so that its metrics need nothing else."""
+
+    name: str
+    #: A digest of the tasks, budget and constants, which tells two benchmarks of one name apart.
+    fingerprint: str
+    #: The options that the run overrode. A run with any is not comparable with the others.
+    modified: list[str]
+    #: Each task's scores that normalise to 0 and to 1; None where the constants do not hold.
+    random_scores: list[float] | None
+    solved_scores: list[float] | None
+    #: Each task's normalised learning-curve area for PPO from scratch, from the certificate.
+    reference_auc: list[float] | None
+    #: Whether the Method's presets were `tuned` on this benchmark, or are `untuned`, or `none`.
+    presets: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Results:
     """The raw scores of a run. Every other figure is computed from them.
 
@@ -47,6 +65,16 @@ class Results:
     tasks: list[Any] = field(repr=False)
     #: The step at which each task starts; None where tasks are drawn for each episode.
     task_starts: list[int] | None
+    #: `smooth`, `stepwise` or `drawn`.
+    task_change: str = "stepwise"
+    benchmark: BenchmarkRecord | None = None
+    #: The steps of the `eval_every` grid, and each task's mean test return at each.
+    periodic_steps: list[int] = field(default_factory=list, repr=False)
+    periodic_scores: list[list[float]] = field(default_factory=list, repr=False)
+    #: The share of the policy's hidden units that were dormant after each `fit` call.
+    dormant_shares: list[float] | None = field(default=None, repr=False)
+    #: What a reader of the scores should know, such as episodes that a resume cut short.
+    notes: list[str] = field(default_factory=list)
     env_steps: dict[str, int]
     backend: str
     versions: dict[str, str]
@@ -115,6 +143,7 @@ class Results:
             "format_version": FORMAT_VERSION,
             **{name: getattr(self, name) for name in (*derived, *_stored_fields())},
             "training_curves": [asdict(curve) for curve in self.training_curves],
+            "benchmark": self.benchmark and asdict(self.benchmark),
         }
 
     @classmethod
@@ -129,6 +158,7 @@ class Results:
         try:
             stored = {name: content[name] for name in _stored_fields()}
             stored["training_curves"] = [TrainingCurve(**c) for c in stored["training_curves"]]
+            stored["benchmark"] = stored["benchmark"] and BenchmarkRecord(**stored["benchmark"])
         except (KeyError, TypeError) as error:
             raise UsageError(f"These results are incomplete: {error!r}.") from None
         return cls(**stored)

@@ -8,7 +8,7 @@ from sequoia.envs import EnvDataset, GymDataLoader
 from sequoia.envs.batched import BatchedEnv
 from sequoia.envs.native import NATIVE_ENVS
 from sequoia.envs.task_sources import DrawnTasks
-from sequoia.envs.tasks import TaskSchedule, sample_tasks
+from sequoia.envs.tasks import TaskSchedule
 from sequoia.methods import capture
 from sequoia.settings import RLSetting
 from tests.helpers import CPU
@@ -16,7 +16,7 @@ from tests.helpers import CPU
 
 def batched(name="CartPole-v1", device=CPU, seed=0):
     dynamics = NATIVE_ENVS[name]
-    schedule = TaskSchedule(tuple(sample_tasks(dynamics.attributes, 3, 0)), (0, 1, 2), 3)
+    schedule = TaskSchedule(tuple(dynamics.sample_tasks(3, 0)), (0, 1, 2), 3)
     tasks = DrawnTasks(schedule, 3)
     return BatchedEnv(dynamics, tasks, num_envs=3, seed=seed, device=device, shows_labels=True)
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from sequoia.envs.native import NATIVE_ENVS
-from sequoia.envs.tasks import sample_tasks
 from tests.helpers import on_gpu
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
-ATTRIBUTES = [(name, key) for name, each in NATIVE_ENVS.items() for key in each.attributes]
+CLASSIC = [name for name in NATIVE_ENVS if name in gymnasium.registry]
+ATTRIBUTES = [(name, key) for name in CLASSIC for key in NATIVE_ENVS[name].attributes]
 
 
 def defaults(name):
@@ -62,16 +62,16 @@ def assert_matches_gymnasium(name, task, device="cpu", steps=400):
         torch.tensor(actions, device=device),
         as_tensors(task, device=device),
     )
-    np.testing.assert_allclose(dynamics.observe(state).cpu(), x, rtol=2e-5, atol=2e-5 * x.std())
+    np.testing.assert_allclose(dynamics.observe(state, {}).cpu(), x, rtol=2e-5, atol=2e-5 * x.std())
     np.testing.assert_allclose(reward.cpu(), rewards, rtol=1e-5, atol=1e-6)
     assert ended.tolist() == terminated.tolist()
     return terminated
 
 
 @pytest.mark.parametrize("device", ["cpu", on_gpu("cuda")])
-@pytest.mark.parametrize("name", NATIVE_ENVS)
+@pytest.mark.parametrize("name", CLASSIC)
 def test_each_step_matches_gymnasium_unchanged_and_on_sampled_tasks(name, device):
-    for task in sample_tasks(NATIVE_ENVS[name].attributes, 4, seed=0):
+    for task in NATIVE_ENVS[name].sample_tasks(4, seed=0):
         terminated = assert_matches_gymnasium(name, task, device)
         assert terminated.any() or name == "Pendulum-v1"
 
@@ -89,7 +89,7 @@ def trajectory(name, task, steps=300):
             state, torch.tensor(np.array([action])), as_tensors(task, torch.float64)
         )
         assert ended.item() == terminated
-        ours.append(dynamics.observe(state)[0].numpy())
+        ours.append(dynamics.observe(state, {})[0].numpy())
         theirs.append(x)
         if terminated:
             break
@@ -104,7 +104,7 @@ def test_every_attribute_changes_the_trajectory_as_in_gymnasium(name, key):
     assert before.shape != after.shape or np.abs(before - after).max() > 1e-3
 
 
-@pytest.mark.parametrize("name", NATIVE_ENVS)
+@pytest.mark.parametrize("name", CLASSIC)
 def test_spaces_limits_defaults_and_first_states_are_gymnasiums(name):
     dynamics, env = NATIVE_ENVS[name], gymnasium.make(name)
     assert dynamics.observation_space() == env.observation_space
@@ -113,14 +113,14 @@ def test_spaces_limits_defaults_and_first_states_are_gymnasiums(name):
     assert defaults(name) == {key: getattr(env.unwrapped, key) for key in dynamics.attributes}
 
     theirs = np.array([(env.reset(seed=seed), env.unwrapped.state)[1] for seed in range(1000)])
-    ends = dynamics.initial_state(torch.tensor([[0.0], [1.0]]).expand(2, dynamics.state_size))
+    ends = dynamics.initial_state(torch.tensor([[0.0], [1.0]]).expand(2, dynamics.state_size), {})
     np.testing.assert_allclose(ends, [theirs.min(0), theirs.max(0)], rtol=0.02)
 
 
-@pytest.mark.parametrize("name", NATIVE_ENVS)
+@pytest.mark.parametrize("name", CLASSIC)
 def test_each_row_follows_its_own_task(name):
-    dynamics, tasks = NATIVE_ENVS[name], sample_tasks(NATIVE_ENVS[name].attributes, 3, seed=0)
-    state = dynamics.initial_state(torch.full((3, dynamics.state_size), 0.9))
+    dynamics, tasks = NATIVE_ENVS[name], NATIVE_ENVS[name].sample_tasks(3, seed=0)
+    state = dynamics.initial_state(torch.full((3, dynamics.state_size), 0.9), {})
     action = torch.tensor(np.array([energetic_action(name, [1], np.random.default_rng(0))] * 3))
     by_row = {key: torch.tensor([task[key] for task in tasks]) for key in tasks[0]}
     together = dynamics.step(state, action, by_row)[0]
@@ -131,9 +131,11 @@ def test_each_row_follows_its_own_task(name):
 
 @pytest.mark.parametrize("name", ["MountainCar-v0", "MountainCarContinuous-v0"])
 def test_every_sampled_mountain_can_be_climbed_in_time(name):
-    dynamics, tasks = NATIVE_ENVS[name], sample_tasks(NATIVE_ENVS[name].attributes, 1000, seed=0)
+    dynamics, tasks = NATIVE_ENVS[name], NATIVE_ENVS[name].sample_tasks(1000, seed=0)
     task = {key: torch.tensor([each[key] for each in tasks]) for key in tasks[0]}
-    state = dynamics.initial_state(torch.rand(1000, 2, generator=torch.Generator().manual_seed(0)))
+    state = dynamics.initial_state(
+        torch.rand(1000, 2, generator=torch.Generator().manual_seed(0)), {}
+    )
     arrived = torch.zeros(1000, dtype=torch.bool)
     for _ in range(dynamics.max_episode_steps):
         right = state[:, 1] >= 0

@@ -18,7 +18,6 @@ from sequoia.envs.adapter.copies import CopyRecipe, make_limited, time_limit_of
 from sequoia.envs.adapter.env import GymnasiumEnv
 from sequoia.envs.family import EnvFamily, EnvRequest
 from sequoia.envs.native import NATIVE_ENVS
-from sequoia.envs.tasks import sample_tasks
 from sequoia.envs.vector import name_of
 from sequoia.envs.wrappers import MultiTaskEnvironment, SmoothTransitions
 from sequoia.envs.wrappers.attributes import OwnAttributes
@@ -51,7 +50,7 @@ class GymnasiumFamily(EnvFamily):
 
     def sample_tasks(self, count: int, seed: int) -> list[Any]:
         if self._samples_like:
-            return sample_tasks(NATIVE_ENVS[self._samples_like].attributes, count, seed)
+            return NATIVE_ENVS[self._samples_like].sample_tasks(count, seed)
         if count > 1 and not isinstance(self._dataset, tuple):
             raise UsageError(
                 f"nb_tasks is {count}, but Sequoia does not know what to vary in {self.name}. "
@@ -166,7 +165,8 @@ def _native_twin(env: gymnasium.Env) -> str | None:
     core = env.unwrapped
     entry_point = f"{type(core).__module__}:{type(core).__name__}"
     for name, dynamics in NATIVE_ENVS.items():
-        if gymnasium.registry[name].entry_point == entry_point and all(
+        registered = getattr(gymnasium.registry.get(name), "entry_point", None)
+        if registered == entry_point and all(
             getattr(core, key) == each.default for key, each in dynamics.attributes.items()
         ):
             return name

@@ -1,10 +1,11 @@
-"""Gymnasium's classic-control environments as tensor functions."""
+"""Environments as tensor functions: Gymnasium's classic control, and those of the benchmarks."""
 
 from sequoia.envs.native.acrobot import Acrobot
 from sequoia.envs.native.cartpole import CartPole
 from sequoia.envs.native.dynamics import Dynamics
 from sequoia.envs.native.mountain_car import MountainCar, MountainCarContinuous
 from sequoia.envs.native.pendulum import Pendulum
+from sequoia.envs.native.sensors import CartPoleOffsets, CartPoleSensors, PendulumSensors
 
 NATIVE_ENVS: dict[str, Dynamics] = {
     "CartPole-v0": CartPole(max_episode_steps=200),
@@ -13,4 +14,7 @@ NATIVE_ENVS: dict[str, Dynamics] = {
     "Acrobot-v1": Acrobot(max_episode_steps=500),
     "MountainCar-v0": MountainCar(max_episode_steps=200),
     "MountainCarContinuous-v0": MountainCarContinuous(max_episode_steps=999),
+    "CartPoleSensors-v1": CartPoleSensors(max_episode_steps=500),
+    "CartPoleOffsets-v1": CartPoleOffsets(max_episode_steps=400),
+    "PendulumSensors-v1": PendulumSensors(max_episode_steps=200),
 }

@@ -37,7 +37,7 @@ class Acrobot(Dynamics):
     def action_space(self) -> spaces.Space:
         return spaces.Discrete(3)
 
-    def initial_state(self, uniform: Tensor) -> Tensor:
+    def initial_state(self, uniform: Tensor, task: Task) -> Tensor:
         return 0.2 * uniform - 0.1
 
     def step(self, state: Tensor, action: Tensor, task: Task) -> tuple[Tensor, Tensor, Tensor]:
@@ -56,7 +56,7 @@ class Acrobot(Dynamics):
         state = torch.stack([upper, lower, upper_spin, lower_spin], dim=1)
         return state, raised.to(state.dtype) - 1, raised
 
-    def observe(self, state: Tensor) -> Tensor:
+    def observe(self, state: Tensor, task: Task) -> Tensor:
         upper, lower, upper_spin, lower_spin = state.unbind(1)
         angles = [upper.cos(), upper.sin(), lower.cos(), lower.sin()]
         return torch.stack([*angles, upper_spin, lower_spin], dim=1)

@@ -32,7 +32,7 @@ class CartPole(Dynamics):
     def action_space(self) -> spaces.Space:
         return spaces.Discrete(2)
 
-    def initial_state(self, uniform: Tensor) -> Tensor:
+    def initial_state(self, uniform: Tensor, task: Task) -> Tensor:
         return 0.1 * uniform - 0.05
 
     def step(self, state: Tensor, action: Tensor, task: Task) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,14 +1,16 @@
 """A native environment as a Setting's dataset."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from sequoia.core.errors import UsageError
 from sequoia.core.setting_options import DEFAULT_NB_TASKS, MOST_ROWS
 from sequoia.envs.batched import BatchedEnv
 from sequoia.envs.family import EnvFamily, EnvRequest
 from sequoia.envs.native import NATIVE_ENVS
 from sequoia.envs.task_sources import DrawnTasks, FixedTasks, SmoothTasks, StepwiseTasks, TaskSource
-from sequoia.envs.tasks import read_task, sample_tasks
+from sequoia.envs.tasks import read_task
 
 
 class NativeFamily(EnvFamily):
@@ -25,10 +27,17 @@ class NativeFamily(EnvFamily):
         self.action_space = self._dynamics.action_space()
 
     def sample_tasks(self, count: int, seed: int) -> list[Any]:
-        return sample_tasks(self._dynamics.attributes, count, seed)
+        return self._dynamics.sample_tasks(count, seed)
 
     def read_task(self, given: Any, index: int) -> Any:
-        return read_task(given, self._dynamics.attributes, index)
+        return read_task(given, self._dynamics, index)
+
+    def check_tasks(self, tasks: list[Mapping[str, Any]], *, smooth: bool) -> None:
+        if smooth and not self._dynamics.interpolates:
+            raise UsageError(
+                f"The tasks of {self.name} cannot be interpolated, so they cannot drift. "
+                "discrete_task_agnostic_rl switches between them unannounced."
+            )
 
     def make(self, request: EnvRequest) -> BatchedEnv:
         return BatchedEnv(

@@ -26,7 +26,7 @@ class _Valley(Dynamics):
         low, high = np.array([[LEFT_WALL, -MAX_SPEED], [RIGHT_WALL, MAX_SPEED]], dtype=np.float32)
         return spaces.Box(low, high)
 
-    def initial_state(self, uniform: Tensor) -> Tensor:
+    def initial_state(self, uniform: Tensor, task: Task) -> Tensor:
         position = 0.2 * uniform[:, 0] - 0.6
         return torch.stack([position, torch.zeros_like(position)], dim=1)
 

@@ -30,7 +30,7 @@ class Pendulum(Dynamics):
     def action_space(self) -> spaces.Space:
         return symmetric_box([MAX_TORQUE])
 
-    def initial_state(self, uniform: Tensor) -> Tensor:
+    def initial_state(self, uniform: Tensor, task: Task) -> Tensor:
         angle, spin = (2 * uniform - 1).unbind(1)
         return torch.stack([math.pi * angle, spin], dim=1)
 
@@ -46,6 +46,6 @@ class Pendulum(Dynamics):
         angle = wrap_angle(angle + task["dt"] * spin)
         return torch.stack([angle, spin], dim=1), -cost, torch.zeros_like(cost, dtype=torch.bool)
 
-    def observe(self, state: Tensor) -> Tensor:
+    def observe(self, state: Tensor, task: Task) -> Tensor:
         angle, spin = state.unbind(1)
         return torch.stack([angle.cos(), angle.sin(), spin], dim=1)
