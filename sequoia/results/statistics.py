@@ -1,0 +1,105 @@
+"""Statistics across runs. Each value is one run's score, so whole runs are resampled.
+
+Every result is the same each time, whatever the order of the runs.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from statistics import NormalDist, fmean
+
+import numpy as np
+
+from sequoia.core.errors import UsageError
+
+CONFIDENCE = 0.95
+RESAMPLES = 10_000
+_MOST_DRAWS_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate with its 95% interval. The ends are None with fewer than two runs."""
+
+    estimate: float
+    low: float | None
+    high: float | None
+
+
+def mean_interval(values: Sequence[float]) -> Interval:
+    """The mean, with an expanded percentile bootstrap interval."""
+    return _trimmed_mean_interval(_ordered(values), trimmed=0)
+
+
+def iqm_interval(values: Sequence[float]) -> Interval:
+    """The mean without the lowest and highest quarter of the runs (rounded down), likewise."""
+    return _trimmed_mean_interval(_ordered(values), trimmed=len(values) // 4)
+
+
+def probability_of_improvement(a: Sequence[float], b: Sequence[float]) -> float:
+    """The share of the pairs of runs in which the one from `a` scores higher. Ties count half."""
+    ours, theirs = _ordered(a), _ordered(b)
+    half_wins = theirs.searchsorted(ours, "left") + theirs.searchsorted(ours, "right")
+    return int(half_wins.sum()) / (2 * len(ours) * len(theirs))
+
+
+def expanded_tail(runs: int) -> float:
+    """The share of the resamples left out at each end of an interval.
+
+    A few runs resample too narrowly, so 2.5% would undercover. This tail gives normal scores
+    the width of Student's interval: Hesterberg's expanded percentile interval.
+    """
+    return NormalDist().cdf(-math.sqrt(runs / (runs - 1)) * student_quantile(runs - 1))
+
+
+@cache
+def student_quantile(degrees: int) -> float:
+    """The t for which Student's distribution has 95% of its mass between -t and t."""
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        angle = (low + high) / 2
+        low, high = (angle, high) if _student_mass(angle, degrees) < CONFIDENCE else (low, angle)
+    return math.sqrt(degrees) * math.tan(low)
+
+
+def _student_mass(angle: float, degrees: int) -> float:
+    """P(|T| < sqrt(degrees) * tan(angle)), which is a finite series for whole degrees."""
+    odd, cosine = degrees % 2, math.cos(angle)
+    series, term = 0.0, cosine if odd else 1.0
+    for power in range(odd, degrees - 1, 2):
+        series += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+    series *= math.sin(angle)
+    return (angle + series) * 2 / math.pi if odd else series
+
+
+def _trimmed_mean_interval(ordered: np.ndarray, trimmed: int) -> Interval:
+    runs = len(ordered)
+    kept = slice(trimmed, runs - trimmed)
+    # Rounding can take the mean of equal scores just outside them.
+    estimate = float(np.clip(fmean(ordered[kept]), ordered[0], ordered[-1]))
+    if runs < 2:
+        return Interval(estimate, None, None)
+
+    generator, means = np.random.default_rng(0), []
+    at_once = max(1, _MOST_DRAWS_AT_ONCE // runs)
+    for start in range(0, RESAMPLES, at_once):
+        drawn = generator.integers(runs, size=(min(at_once, RESAMPLES - start), runs))
+        if trimmed:
+            drawn.sort(axis=1)
+        means.append(ordered[drawn[:, kept]].mean(axis=1))
+    tail = expanded_tail(runs)
+    low, high = np.quantile(np.concatenate(means), [tail, 1 - tail])
+    return Interval(
+        estimate,
+        float(np.clip(low, ordered[0], estimate)),
+        float(np.clip(high, estimate, ordered[-1])),
+    )
+
+
+def _ordered(values: Sequence[float]) -> np.ndarray:
+    ordered = np.sort(np.asarray(values, dtype=np.float64))
+    if ordered.ndim != 1 or not ordered.size or not np.isfinite(ordered).all():
+        raise UsageError("Statistics need one finite score for each run, and at least one run.")
+    return ordered
