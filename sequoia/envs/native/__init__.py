@@ -3,6 +3,7 @@
 from sequoia.envs.native.acrobot import Acrobot
 from sequoia.envs.native.cartpole import CartPole
 from sequoia.envs.native.dynamics import Dynamics
+from sequoia.envs.native.grid import EPISODE_LIMIT, Grid
 from sequoia.envs.native.mountain_car import MountainCar, MountainCarContinuous
 from sequoia.envs.native.pendulum import Pendulum
 from sequoia.envs.native.sensors import CartPoleOffsets, CartPoleSensors, PendulumSensors
@@ -17,4 +18,5 @@ NATIVE_ENVS: dict[str, Dynamics] = {
     "CartPoleSensors-v1": CartPoleSensors(max_episode_steps=500),
     "CartPoleOffsets-v1": CartPoleOffsets(max_episode_steps=400),
     "PendulumSensors-v1": PendulumSensors(max_episode_steps=200),
+    "Grid-v1": Grid(max_episode_steps=EPISODE_LIMIT),
 }
