@@ -1,5 +1,6 @@
 """What a run measured: Results, their metrics and their plots."""
 
-from sequoia.results.results import BenchmarkRecord, Results, TrainingCurve
+from sequoia.results.records import BenchmarkRecord, TrainingCurve
+from sequoia.results.results import Results
 
 __all__ = ["BenchmarkRecord", "Results", "TrainingCurve"]

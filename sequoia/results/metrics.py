@@ -1,13 +1,20 @@
 """Continual-learning metrics, as pure functions of stored scores.
 
-`matrix[i][j]` is the score on task j after `fit` call i.
+`matrix[i][j]` is the score on task j after training task i, and `initial[j]` is the untrained one.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean
 
 Matrix = Sequence[Sequence[float]]
+Table = list[list[float | None]]
+
+# Above this, forward transfer would magnify the noise in an area more than twentyfold.
+HIGHEST_REFERENCE_AREA = 0.95
+_FULL_MARKS_HOURS, _NO_MARKS_HOURS = 1.5, 12
 
 
 @dataclass(frozen=True)
@@ -22,38 +29,79 @@ def final_performance(matrix: Matrix) -> float:
     return fmean(matrix[-1])
 
 
-def online_performance(task_means: Sequence[float | None]) -> float | Undefined:
-    """The mean over tasks of each task's mean training return."""
+def mean_over_tasks(task_means: Sequence[float | None]) -> float | Undefined:
+    """The mean of a figure that each task has only if a training episode lay within it."""
     known = [mean for mean in task_means if mean is not None]
     if len(known) < len(task_means):
         return Undefined(f"no training episode lay within task {task_means.index(None)}")
     return fmean(known)
 
 
-def forgetting(matrix: Matrix) -> float | Undefined:
+def forgetting(matrix: Matrix) -> float:
     """Continual World's: the mean over all tasks of the fall since each was trained."""
-    return _lacks_task_rows(matrix) or fmean(
-        matrix[task][task] - matrix[-1][task] for task in range(len(matrix))
-    )
+    return fmean([matrix[task][task] - matrix[-1][task] for task in range(len(matrix))])
 
 
-def backward_transfer(matrix: Matrix) -> float | Undefined:
+def backward_transfer(matrix: Matrix) -> float:
     """The mean over all tasks but the last of the rise since each was trained."""
-    return _lacks_task_rows(matrix) or fmean(
-        matrix[-1][task] - matrix[task][task] for task in range(len(matrix) - 1)
-    )
+    return fmean([matrix[-1][task] - matrix[task][task] for task in range(len(matrix) - 1)])
 
 
-def zero_shot_forward_transfer(matrix: Matrix, initial: Sequence[float]) -> float | Undefined:
+def zero_shot_forward_transfer(matrix: Matrix, initial: Sequence[float]) -> float:
     """The mean over all tasks but the first of the rise before each was trained."""
-    return _lacks_task_rows(matrix) or fmean(
-        matrix[task - 1][task] - initial[task] for task in range(1, len(matrix))
-    )
+    return fmean([matrix[task - 1][task] - initial[task] for task in range(1, len(matrix))])
 
 
-def _lacks_task_rows(matrix: Matrix) -> Undefined | None:
-    if len(matrix[0]) == 1:
-        return Undefined("there is only one task")
-    if len(matrix) < len(matrix[0]):
-        return Undefined("this Setting does not test between tasks")
-    return None
+def isolated_forgetting(matrix: Matrix, initial: Sequence[float]) -> Table:
+    """CORA's: `[i][j]` is the fall on task j while task i trained, for j < i."""
+    return [
+        [before[task] - after[task] if task < trained else None for task in range(len(after))]
+        for trained, (before, after) in enumerate(pairwise([initial, *matrix]))
+    ]
+
+
+def zero_shot_transfer(matrix: Matrix, initial: Sequence[float]) -> Table:
+    """CORA's: `[i][j]` is the rise on task j while task i trained, for j > i."""
+    return [
+        [after[task] - before[task] if task > trained else None for task in range(len(after))]
+        for trained, (before, after) in enumerate(pairwise([initial, *matrix]))
+    ]
+
+
+def curve_area(
+    steps: Sequence[float], scores: Sequence[float], start: float, end: float
+) -> float | None:
+    """A learning curve's mean height from `start` to `end`; None if it stops before `start`.
+
+    A point reaches back to the one before it, since its episodes were under way while none ended.
+    The last point also reaches on to `end`.
+    """
+    first = bisect_right(steps, start)
+    if first == len(steps):
+        return None
+    last = min(bisect_left(steps, end), len(steps) - 1)
+    edges = [start, *steps[first:last], end]
+    return fmean(scores[first : last + 1], [right - left for left, right in pairwise(edges)])
+
+
+def forward_transfer(
+    areas: Sequence[float | None], reference: Sequence[float]
+) -> float | Undefined:
+    """Continual World's: the mean share of the room above the reference that each area gains."""
+    gains: list[float | None] = []
+    for task, (area, base) in enumerate(zip(areas, reference, strict=True)):
+        if base > HIGHEST_REFERENCE_AREA:
+            return Undefined(f"the reference area of task {task}, {base:.3f}, is too near 1")
+        gains.append(None if area is None else (area - base) / (1 - base))
+    return mean_over_tasks(gains)
+
+
+def runtime_score(seconds: float) -> float:
+    """1 up to 1.5 hours, then falling linearly to 0 at 12."""
+    share = (_NO_MARKS_HOURS - seconds / 3600) / (_NO_MARKS_HOURS - _FULL_MARKS_HOURS)
+    return min(max(share, 0.0), 1.0)
+
+
+def cl_score(online: float, final: float, seconds: float) -> float:
+    """The original Sequoia's blend of normalised performance and running time."""
+    return 0.3 * online + 0.4 * final + 0.3 * runtime_score(seconds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,12 +13,25 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from sequoia.results.periods import total_steps
 from sequoia.results.summary import decimals_for, labelled_rows, title_of
 
 if TYPE_CHECKING:
     from sequoia.results.results import Results
 
 _MOST_NAMED_TASKS = 10
+_TITLE_CHARACTERS_PER_INCH = 10
+
+
+def wrapped_title(results: Results, inches: float) -> str:
+    """Return the run's name in lines that fit a figure of this width."""
+    width = int(inches * _TITLE_CHARACTERS_PER_INCH)
+    return textwrap.fill(title_of(results), width, max_lines=4, break_on_hyphens=False)
+
+
+def add_title(figure: Figure, results: Results) -> None:
+    """Name the run above a figure."""
+    figure.suptitle(wrapped_title(results, figure.get_figwidth()), parse_math=False)
 
 
 def learning_curves(results: Results) -> Figure:
@@ -42,10 +56,10 @@ def learning_curves(results: Results) -> Figure:
     if not any(curve.steps for curve in results.training_curves):
         axes.text(0.5, 0.5, "No training episode ended", ha="center", transform=axes.transAxes)
 
-    axes.set_xlim(0, results.config["setting"]["train_steps_per_task"] * count)
+    axes.set_xlim(0, total_steps(results))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set(xlabel="training steps", ylabel="mean training return (larger dot: more episodes)")
-    axes.set_title(title_of(results), parse_math=False)
+    add_title(figure, results)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 
@@ -78,5 +92,5 @@ def task_matrix(results: Results) -> Figure:
     axes.set_yticks(named_rows, [list(rows)[row] for row in named_rows])
     outlined = " (outlined: the task just trained)" if axes.patches else ""
     axes.set_xlabel(f"task tested{outlined}")
-    figure.suptitle(title_of(results), parse_math=False)
+    add_title(figure, results)
     return figure

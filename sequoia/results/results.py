@@ -3,49 +3,35 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field, fields
-from statistics import fmean
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from sequoia.core.errors import UsageError, shown
 from sequoia.results import metrics
+from sequoia.results.measures import Measures
+from sequoia.results.metrics import Table, Undefined
+from sequoia.results.reading import read_results
+from sequoia.results.records import BenchmarkRecord, TrainingCurve
 from sequoia.results.summary import summary_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class TrainingCurve:
-    """One task's training episodes, averaged over the stretches of steps that they ended in."""
-
-    steps: list[int]
-    mean_returns: list[float]
-    episodes: list[int]
-
-    @property
-    def mean_return(self) -> float | None:
-        """The mean over all of the task's training episodes; None if it had none."""
-        return fmean(self.mean_returns, self.episodes) if self.episodes else None
-
-
-@dataclass(frozen=True, kw_only=True)
-class BenchmarkRecord:
-    """What a run keeps of its benchmark, so that its metrics need nothing else."""
-
-    name: str
-    #: A digest of the tasks, budget and constants, which tells two benchmarks of one name apart.
-    fingerprint: str
-    #: The options that the run overrode. A run with any is not comparable with the others.
-    modified: list[str]
-    #: Each task's scores that normalise to 0 and to 1; None where the constants do not hold.
-    random_scores: list[float] | None
-    solved_scores: list[float] | None
-    #: Each task's normalised learning-curve area for PPO from scratch, from the certificate.
-    reference_auc: list[float] | None
-    #: Whether the Method's presets were `tuned` on this benchmark, or are `untuned`, or `none`.
-    presets: str
+#: Every name that `Results.make_plots` can return.
+PLOT_NAMES = ("learning_curves", "task_matrix", "task_scores", "plasticity")
+# results.json holds these for its readers. `from_json` computes them anew.
+_DERIVED = (
+    "objective",
+    "objective_matrix",
+    "initial_scores",
+    "is_normalized",
+    "metrics",
+    "undefined_metrics",
+    "learning_curve_areas",
+    "isolated_forgetting",
+    "zero_shot_transfer",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,24 +74,34 @@ class Results:
     @property
     def objective_matrix(self) -> list[list[float]]:
         """Mean test returns: a row for each `fit` call, a column for each task."""
-        return [[fmean(task) for task in evaluation] for evaluation in self.test_returns[1:]]
+        return [list(row) for row in self._measures.raw_tests[1:]]
 
     @property
     def initial_scores(self) -> list[float]:
         """Each task's mean test return before any training."""
-        return [fmean(task) for task in self.test_returns[0]]
+        return list(self._measures.raw_tests[0])
 
     @property
     def objective(self) -> float:
         """The unweighted mean over tasks of the final test returns."""
-        return metrics.final_performance(self.objective_matrix)
+        return metrics.final_performance(self._measures.raw_tests)
+
+    @property
+    def is_normalized(self) -> bool:
+        """Whether the metrics are on the benchmark's scale, where random is 0 and solved is 1."""
+        return self._measures.is_normalized
+
+    @property
+    def normalized_matrix(self) -> list[list[float]]:
+        """`objective_matrix` on the scale of the metrics."""
+        return [list(row) for row in self._measures.tests[1:]]
 
     @property
     def metrics(self) -> dict[str, float | None]:
         """Each metric; None for one that this run cannot define."""
         return {
-            name: None if isinstance(value, metrics.Undefined) else value
-            for name, value in self._measure().items()
+            name: None if isinstance(value, Undefined) else value
+            for name, value in self._measures.scalars.items()
         }
 
     @property
@@ -113,69 +109,62 @@ class Results:
         """The reason for each metric that is None."""
         return {
             name: value.reason
-            for name, value in self._measure().items()
-            if isinstance(value, metrics.Undefined)
+            for name, value in self._measures.scalars.items()
+            if isinstance(value, Undefined)
         }
+
+    @property
+    def learning_curve_areas(self) -> list[float | None]:
+        """Each task's training score, averaged over the steps of its period; None if unknown."""
+        return list(self._measures.areas)
+
+    @property
+    def isolated_forgetting(self) -> Table | None:
+        """`[i][j]` is the fall on an earlier task j while task i trained. None as `forgetting`."""
+        return self._measures.table(metrics.isolated_forgetting)
+
+    @property
+    def zero_shot_transfer(self) -> Table | None:
+        """`[i][j]` is the rise on a later task j while task i trained. None as `forgetting`."""
+        return self._measures.table(metrics.zero_shot_transfer)
 
     def summary(self) -> str:
         """Return the task matrix and the metrics as a text table."""
         return summary_text(self)
 
     def make_plots(self) -> dict[str, Figure]:
-        """Return the figures `learning_curves` and `task_matrix`."""
-        from sequoia.results import plots
+        """Return a figure for each of `PLOT_NAMES` that this run has something to show in."""
+        from sequoia.results import plots, task_plots
 
-        return {
+        figures = {
             "learning_curves": plots.learning_curves(self),
             "task_matrix": plots.task_matrix(self),
+            "task_scores": task_plots.task_scores(self),
+            "plasticity": task_plots.plasticity(self),
         }
+        return {name: figure for name, figure in figures.items() if figure is not None}
 
     def to_json(self) -> dict[str, Any]:
         """Return the content of results.json."""
-        derived = (
-            "objective",
-            "objective_matrix",
-            "initial_scores",
-            "metrics",
-            "undefined_metrics",
-        )
+        stored = [each.name for each in fields(self) if each.name != "train_log"]
         return {
             "format_version": FORMAT_VERSION,
-            **{name: getattr(self, name) for name in (*derived, *_stored_fields())},
+            **{name: getattr(self, name) for name in (*_DERIVED, *stored)},
             "training_curves": [asdict(curve) for curve in self.training_curves],
             "benchmark": self.benchmark and asdict(self.benchmark),
         }
 
     @classmethod
     def from_json(cls, content: Any) -> Results:
-        """Rebuild Results from the content of results.json."""
+        """Rebuild Results from the content of results.json. Refuse content that is damaged."""
         version = content.get("format_version") if isinstance(content, dict) else None
         if version != FORMAT_VERSION:
             raise UsageError(
                 f"These results have format_version {shown(version)}, "
                 f"and this version of Sequoia reads {FORMAT_VERSION}."
             )
-        try:
-            stored = {name: content[name] for name in _stored_fields()}
-            stored["training_curves"] = [TrainingCurve(**c) for c in stored["training_curves"]]
-            stored["benchmark"] = stored["benchmark"] and BenchmarkRecord(**stored["benchmark"])
-        except (KeyError, TypeError) as error:
-            raise UsageError(f"These results are incomplete: {error!r}.") from None
-        return cls(**stored)
+        return read_results(cls, content)
 
-    def _measure(self) -> dict[str, Any]:
-        matrix = self.objective_matrix
-        online = [curve.mean_return for curve in self.training_curves]
-        return {
-            "final_performance": metrics.final_performance(matrix),
-            "online_performance": metrics.online_performance(online),
-            "forgetting": metrics.forgetting(matrix),
-            "backward_transfer": metrics.backward_transfer(matrix),
-            "zero_shot_forward_transfer": metrics.zero_shot_forward_transfer(
-                matrix, self.initial_scores
-            ),
-        }
-
-
-def _stored_fields() -> list[str]:
-    return [each.name for each in fields(Results) if each.name != "train_log"]
+    @cached_property
+    def _measures(self) -> Measures:
+        return Measures(self)

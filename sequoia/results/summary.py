@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 import textwrap
+from collections.abc import Iterator
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -21,10 +22,17 @@ _PLAIN_RULE = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 
 def title_of(results: Results) -> str:
-    """Name the run."""
+    """Name the run, with whatever keeps it from comparing with its benchmark's other runs."""
     setting, method = results.config["setting"], results.config["method"]
-    environment = textwrap.shorten(results.environment, 60, placeholder=" ...")
-    return f"{method['name']} on {setting['name']}, {environment}, seed {setting['seed']}"
+    tasks, caveats = textwrap.shorten(results.environment, 60, placeholder=" ..."), []
+    if benchmark := results.benchmark:
+        tasks = benchmark.name
+        if benchmark.modified:
+            caveats.append(f"modified: {', '.join(benchmark.modified)}")
+        if benchmark.presets == "untuned":
+            caveats.append("untuned presets")
+    title = f"{method['name']} on {setting['name']}, {tasks}, seed {setting['seed']}"
+    return f"{title} ({'; '.join(caveats)})" if caveats else title
 
 
 def labelled_rows(results: Results) -> dict[str, list[float]]:
@@ -49,10 +57,8 @@ def summary_text(results: Results) -> str:
     console.print(title_of(results), soft_wrap=True)
     console.print(_score_table(results))
 
-    reasons, decimals = results.undefined_metrics, decimals_for(results)
-    for name, value in results.metrics.items():
-        figure = f"{'-':>9}  ({reasons[name]})" if value is None else f"{value:9.{decimals}f}"
-        console.print(f"{name:<27}{figure}")
+    for line in [*_metric_lines(results), *(f"\nNote: {note}" for note in results.notes)]:
+        console.print(line, soft_wrap=True)
     steps = ", ".join(f"{count:,} {name}" for name, count in results.env_steps.items())
     capturing = f", {results.capture_seconds:.1f} s of it compiling and capturing"
     console.print(
@@ -61,6 +67,20 @@ def summary_text(results: Results) -> str:
         f"{capturing if results.capture_seconds else ''}"
     )
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _metric_lines(results: Results) -> Iterator[str]:
+    if results.is_normalized:
+        yield "Metrics, normalised for each task (a random policy is 0, solved is 1):"
+    else:
+        yield "Metrics, in raw returns (not normalised):"
+    reasons, raw_decimals = results.undefined_metrics, decimals_for(results)
+    for name, value in results.metrics.items():
+        decimals = 3 if results.is_normalized or name == "dormant_share" else raw_decimals
+        figure = f"{'-':>9}  ({reasons[name]})" if value is None else f"{value:z9.{decimals}f}"
+        if name == "forgetting" and value is not None and len(results.test_returns) == 2:
+            figure += "  (this and the next two are from the eval_every grid)"
+        yield f"{name:<27}{figure}"
 
 
 def _score_table(results: Results) -> Table:

@@ -1,0 +1,71 @@
+"""When each task trained, and what the tests and training curves say of that time."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from sequoia.results.metrics import Undefined
+from sequoia.results.records import TrainingCurve
+
+if TYPE_CHECKING:
+    from sequoia.results.results import Results
+
+Period = tuple[float, float]
+
+
+def total_steps(results: Results) -> int:
+    """Return the length of the task schedule."""
+    return results.config["setting"]["train_steps_per_task"] * len(results.training_curves)
+
+
+def training_periods(results: Results) -> list[Period] | None:
+    """Return the steps between which each task trained; None where tasks are drawn.
+
+    Under drift, that is the stretch in which the task's key is the nearest.
+    """
+    starts = results.task_starts
+    if starts is None or results.task_change == "drawn":
+        return None
+    switches: list[float] = list(starts[1:])
+    if results.task_change == "smooth":
+        switches = [(key + next_key) / 2 for key, next_key in pairwise(starts)]
+    return list(pairwise([0, *switches, total_steps(results)]))
+
+
+def closing_points(steps: list[int], periods: list[Period]) -> list[int] | Undefined:
+    """Return the index of the last of `steps` in each period. A period excludes its start."""
+    if not steps:
+        return Undefined("this Setting does not test between tasks without eval_every")
+    points = [bisect_right(steps, end) - 1 for _, end in periods]
+    for task, (point, (start, _)) in enumerate(zip(points, periods, strict=True)):
+        if point < 0 or steps[point] <= start:
+            return Undefined(f"no test of the eval_every grid fell within task {task}")
+    return points
+
+
+def joined_curve(curves: list[TrainingCurve]) -> TrainingCurve:
+    """Return one curve of all the tasks' episodes."""
+    sums: dict[int, float] = defaultdict(float)
+    counts: dict[int, int] = defaultdict(int)
+    for curve in curves:
+        for step, mean, count in zip(curve.steps, curve.mean_returns, curve.episodes, strict=True):
+            sums[step] += mean * count
+            counts[step] += count
+    steps = sorted(sums)
+    return TrainingCurve(
+        steps, [sums[step] / counts[step] for step in steps], [counts[step] for step in steps]
+    )
+
+
+def scores_through_training(results: Results) -> dict[float, list[float]]:
+    """Return each task's mean test return at every step that has a test, in order of step."""
+    matrix, periods = results.objective_matrix, training_periods(results)
+    fit_ends = [end for _, end in periods] if periods and matrix[1:] else [total_steps(results)]
+    tests: dict[float, list[float]] = {0: results.initial_scores}
+    tests.update(zip(results.periodic_steps, results.periodic_scores, strict=True))
+    # At a step that has both, the test after `fit` is the one that the metrics use.
+    tests.update(zip(fit_ends, matrix, strict=True))
+    return dict(sorted(tests.items()))

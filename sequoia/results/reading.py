@@ -1,0 +1,198 @@
+"""Reading stored Results, so that a damaged file is refused and never gives a score."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import MISSING, fields, is_dataclass
+from functools import cache
+from itertools import chain, pairwise
+from types import UnionType
+from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
+
+from sequoia.core.errors import UsageError, shown
+from sequoia.results.periods import total_steps
+
+if TYPE_CHECKING:
+    from sequoia.results.results import Results
+
+_KINDS = {str: "text", list: "a list", dict: "a mapping", bool: "true or false"}
+_KINDS |= {int: "a whole number", float: "a finite number"}
+_NUMBER_TYPES = {int: {int}, float: {int, float}}
+# What the metrics, the summary and the plots take from `config`.
+_CONFIG = {
+    "setting": {"name": str, "seed": int, "train_steps_per_task": int, "device": str},
+    "method": {"name": str},
+}
+
+
+def read_results(results_class: type[Results], content: dict[str, Any]) -> Results:
+    """Build Results from checked content. Keys that are no field of theirs are ignored."""
+    config = _read_field(content, "config", dict, "config")
+    for part, kinds in _CONFIG.items():
+        options = _read_field(config, part, dict, f"config.{part}")
+        for name, kind in kinds.items():
+            _read_field(options, name, kind, f"config.{part}.{name}")
+    if config["setting"].get("benchmark") is not None:
+        # Without its constants, the run would pass raw scores for normalised ones.
+        _read_field(content, "benchmark", dict, "benchmark")
+    # Runs from before `task_change` was stored tell it in other ways.
+    change = "smooth" if config["setting"]["name"] == "continual_rl" else "stepwise"
+    implied = {"task_change": "drawn" if content.get("task_starts") is None else change}
+
+    results = _read_record(results_class, implied | content | {"train_log": []}, "")
+    _check_training(results)
+    _check_tests(results)
+    _check_benchmark(results)
+    try:
+        is_finite = all(math.isfinite(value or 0) for value in results.metrics.values())
+    except (OverflowError, ValueError):
+        is_finite = False
+    _require(is_finite, "the scores are too large to give finite metrics")
+    return results
+
+
+def _require(holds: bool, problem: str) -> None:
+    if not holds:
+        raise UsageError(f"These results are damaged: {problem}.")
+
+
+@cache
+def _field_kinds(record: Any) -> list[tuple[str, Any, bool]]:
+    """Return each field's name and type, and whether it must be there."""
+    kinds = get_type_hints(record)
+    return [
+        (each.name, kinds[each.name], each.default is MISSING and each.default_factory is MISSING)
+        for each in fields(record)
+    ]
+
+
+def _read_record(record: Any, content: dict[str, Any], prefix: str) -> Any:
+    return record(
+        **{
+            name: _read_field(content, name, kind, prefix + name)
+            for name, kind, is_required in _field_kinds(record)
+            if is_required or name in content
+        }
+    )
+
+
+def _read_field(content: dict[str, Any], name: str, kind: Any, label: str) -> Any:
+    if name not in content:
+        raise UsageError(f"These results are incomplete: {label} is missing.")
+    return _read(content[name], kind, label)
+
+
+def _read(value: Any, kind: Any, label: str) -> Any:
+    """Check `value` against a type annotation."""
+    origin, inner = _parts_of(kind)
+    if kind is Any or (origin is UnionType and value is None):
+        return value
+    if origin is UnionType:
+        return _read(value, inner[0], label)
+    plain = dict if is_dataclass(kind) else origin or kind
+    if not (_are_numbers([value], kind) if kind in _NUMBER_TYPES else isinstance(value, plain)):
+        _require(False, f"{label} must be {_KINDS[plain]}, not {shown(value)}")
+    if is_dataclass(kind):
+        return _read_record(kind, value, f"{label}.")
+    if origin is dict:
+        return {key: _read(item, inner[1], f"{label}.{key}") for key, item in value.items()}
+    if origin is list and not _holds_only_numbers(value, inner[0]):
+        return [_read(item, inner[0], f"{label}[{at}]") for at, item in enumerate(value)]
+    return value
+
+
+@cache
+def _parts_of(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(kind), get_args(kind)
+
+
+def _holds_only_numbers(items: list[Any], kind: Any) -> bool:
+    """Pass a sound list of numbers, or of lists of them, without a call for each."""
+    origin, inner = _parts_of(kind)
+    if origin is list and set(map(type, items)) == {list}:
+        return _holds_only_numbers(list(chain.from_iterable(items)), inner[0])
+    return kind in _NUMBER_TYPES and _are_numbers(items, kind)
+
+
+def _are_numbers(values: list[Any], kind: type) -> bool:
+    try:
+        return set(map(type, values)) <= _NUMBER_TYPES[kind] and all(map(math.isfinite, values))
+    except OverflowError:
+        return False
+
+
+def _rises(steps: list[int], *, above: int, at_most: int) -> bool:
+    return all(step < following for step, following in pairwise([above, *steps, at_most + 1]))
+
+
+def _check_training(results: Results) -> None:
+    count, total, starts = len(results.training_curves), total_steps(results), results.task_starts
+    _require(len(results.tasks) == count > 0, "tasks and training_curves must have the same tasks")
+    _require(total > 0, "config.setting.train_steps_per_task must be above 0")
+    _require(results.wall_seconds >= 0, "wall_seconds must be at least 0")
+    _require(
+        results.task_change in ("smooth", "stepwise", "drawn"),
+        f"task_change must be smooth, stepwise or drawn, not {shown(results.task_change)}",
+    )
+    if starts is None:
+        _require(len(results.test_returns) == 2, "task_starts is null, and tasks were fit in order")
+    else:
+        _require(
+            len(starts) == count
+            and starts[0] == 0
+            and _rises(starts[1:], above=0, at_most=total - 1),
+            f"task_starts must be {count} steps that rise from 0 within the training budget",
+        )
+    for task, curve in enumerate(results.training_curves):
+        _require(
+            len(curve.steps) == len(curve.mean_returns) == len(curve.episodes)
+            and _rises(curve.steps, above=0, at_most=total + count)
+            and min(curve.episodes, default=1) > 0,
+            f"training_curves[{task}] must have a return and episodes at each of its rising steps",
+        )
+
+
+def _check_tests(results: Results) -> None:
+    count, tests = len(results.training_curves), results.test_returns
+    _require(
+        len(tests) in (2, count + 1) and all(len(test) == count for test in tests),
+        f"test_returns must test all {count} tasks, untrained and after each fit call",
+    )
+    episodes = {len(task) for test in tests for task in test}
+    _require(len(episodes) == 1 and 0 not in episodes, "test_returns lacks some episodes")
+    _require(
+        _rises(results.periodic_steps, above=0, at_most=total_steps(results)),
+        "periodic_steps must rise within the training budget",
+    )
+    _require(
+        [len(row) for row in results.periodic_scores] == [count] * len(results.periodic_steps),
+        f"periodic_scores must have {count} scores for each of periodic_steps",
+    )
+    shares = results.dormant_shares
+    _require(
+        shares is None or (len(shares) == len(tests) - 1 and 0 <= min(shares) <= max(shares) <= 1),
+        "dormant_shares must have a share from 0 to 1 for each fit call",
+    )
+
+
+def _check_benchmark(results: Results) -> None:
+    benchmark, count = results.benchmark, len(results.training_curves)
+    if benchmark is None:
+        return
+    _require(
+        benchmark.presets in ("tuned", "untuned", "none"),
+        f"benchmark.presets must be tuned, untuned or none, not {shown(benchmark.presets)}",
+    )
+    random, solved = benchmark.random_scores, benchmark.solved_scores
+    if random is not None or solved is not None:
+        random, solved = random or [], solved or []
+        _require(
+            len(random) == len(solved) == count and not any(map(operator.eq, random, solved)),
+            f"benchmark must have a random and a different solved score for all {count} tasks",
+        )
+    if benchmark.reference_auc is not None and not benchmark.modified:
+        _require(
+            len(benchmark.reference_auc) == count,
+            f"benchmark.reference_auc must have an area for all {count} tasks",
+        )
