@@ -80,7 +80,7 @@ def task_matrix(results: Results) -> Figure:
         light = scores.min() + 0.6 * np.ptp(scores)
         for (row, task), score in np.ndenumerate(scores):
             color = "black" if score > light else "white"
-            axes.text(task, row, f"{score:.{decimals}f}", ha="center", va="center", color=color)
+            axes.text(task, row, f"{score:z.{decimals}f}", ha="center", va="center", color=color)
         for task in range(width if height > 2 else 0):
             corner = (task - 0.5, task + 0.5)
             axes.add_patch(

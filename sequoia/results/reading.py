@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 _KINDS = {str: "text", list: "a list", dict: "a mapping", bool: "true or false"}
 _KINDS |= {int: "a whole number", float: "a finite number"}
-_NUMBER_TYPES = {int: {int}, float: {int, float}}
+_NUMBER_TYPES: dict[type, set[type]] = {int: {int}, float: {int, float}}
 # What the metrics, the summary and the plots take from `config`.
-_CONFIG = {
+_CONFIG: dict[str, dict[str, type]] = {
     "setting": {"name": str, "seed": int, "train_steps_per_task": int, "device": str},
     "method": {"name": str},
 }
@@ -147,7 +147,7 @@ def _check_training(results: Results) -> None:
     for task, curve in enumerate(results.training_curves):
         _require(
             len(curve.steps) == len(curve.mean_returns) == len(curve.episodes)
-            and _rises(curve.steps, above=0, at_most=total + count)
+            and _rises(curve.steps, above=0, at_most=total)
             and min(curve.episodes, default=1) > 0,
             f"training_curves[{task}] must have a return and episodes at each of its rising steps",
         )

@@ -103,5 +103,5 @@ def _score_table(results: Results) -> Table:
     for name in header:
         table.add_column(name, justify="right")
     for name, scores in rows.items():
-        table.add_row(name, *(f"{score:.{decimals}f}" for score in scores))
+        table.add_row(name, *(f"{score:z.{decimals}f}" for score in scores))
     return table

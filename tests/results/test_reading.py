@@ -7,7 +7,10 @@ import sys
 import pytest
 
 from sequoia import UsageError
+from sequoia.methods import RandomMethod
 from sequoia.results import Results
+from sequoia.settings import ContinualRLSetting, IncrementalRLSetting, TraditionalRLSetting
+from tests.helpers import small
 from tests.results.by_hand import benchmark, drawn, hidden, many, worked
 
 FULL = worked(
@@ -47,6 +50,16 @@ def test_json_reads_back(results):
     read = Results.from_json(stored(results))
     assert read == results
     assert read.to_json() == stored(results)
+
+
+@pytest.mark.parametrize(
+    "setting", [ContinualRLSetting, IncrementalRLSetting, TraditionalRLSetting]
+)
+def test_a_real_run_with_uneven_tasks_reads_back(setting):
+    schedule = {0: {}, 75: {"length": 1}, 102: {}}
+    results = small(setting, train_task_schedule=schedule, eval_every=25).apply(RandomMethod())
+    assert Results.from_json(stored(results)) == results
+    assert (results.metrics["forgetting"] is None) == (setting is TraditionalRLSetting)
 
 
 def test_unknown_keys_and_stored_metrics_are_ignored():
