@@ -83,7 +83,7 @@ def test_a_whole_method_takes_under_60_lines():
     ("name", "method"), [("own_method", "CrossEntropy"), ("own_capture", "CapturedCrossEntropy")]
 )
 def test_the_example_methods_pass_the_checker(name, method, monkeypatch):
-    monkeypatch.setattr("sequoia.methods.registry._registered", {})
+    monkeypatch.setattr("sequoia.methods.registry.METHODS._registered", {})
     method_class = runpy.run_path(str(EXAMPLES / f"{name}.py"))[method]
     options = {"dataset": "CartPole-v1", "batch_size": 2, "train_steps_per_task": 800}
     [run] = check_method(method_class, settings=[IncrementalRLSetting], **options)

@@ -13,7 +13,7 @@ from sequoia.core.errors import UsageError
 from sequoia.core.method import Method
 from sequoia.core.names import fold, resolve_name
 from sequoia.envs.native import NATIVE_ENVS, Dynamics
-from sequoia.methods.registry import find_method, method_names
+from sequoia.methods.registry import METHODS
 from sequoia.settings import RLSetting
 from sequoia.settings.rl.tree import SETTINGS
 
@@ -21,7 +21,7 @@ from sequoia.settings.rl.tree import SETTINGS
 def list_all() -> None:
     """Print every Setting, Method and environment."""
     _print_table(["Setting", ""], ([name, _headline(each)] for name, each in SETTINGS.items()))
-    _print_table(["Method", ""], ([name, _method_headline(name)] for name in method_names()))
+    _print_table(["Method", ""], ([name, _method_headline(name)] for name in METHODS.names()))
     _print_table(
         ["Environment", "Actions", "Episode limit"],
         (
@@ -34,17 +34,17 @@ def list_all() -> None:
 def describe(name: str) -> None:
     """Print what there is to know of one Setting, Method or environment."""
     if ":" not in name:
-        name = resolve_name(name, [*SETTINGS, *method_names(), *NATIVE_ENVS], "name")
+        name = resolve_name(name, [*SETTINGS, *METHODS.names(), *NATIVE_ENVS], "name")
     if name in SETTINGS:
         _describe_setting(SETTINGS[name])
     elif name in NATIVE_ENVS:
         _describe_environment(name, NATIVE_ENVS[name])
     else:
-        _describe_method(find_method(name))
+        _describe_method(METHODS.find(name))
 
 
 def _describe_setting(setting: type[RLSetting]) -> None:
-    methods = [name for name in method_names() if _applies(name, setting)]
+    methods = [name for name in METHODS.names() if _applies(name, setting)]
     print(f"{setting.name} ({setting.__name__})\n{_headline(setting)}\n")
     print(f"Parents: {', '.join(parent.__name__ for parent in setting.__bases__)}")
     print(f"Calls of fit: {'one a task' if setting.assumptions.fits_each_task else 'one'}")
@@ -85,14 +85,14 @@ def _headline(described: type) -> str:
 def _method_headline(name: str) -> str:
     # One broken package must not hide the other Methods.
     try:
-        return _headline(find_method(name))
+        return _headline(METHODS.find(name))
     except UsageError as error:
         return str(error)
 
 
 def _applies(name: str, setting: type[RLSetting]) -> bool:
     try:
-        return find_method(name).is_applicable(setting)
+        return METHODS.find(name).is_applicable(setting)
     except UsageError:
         return False
 

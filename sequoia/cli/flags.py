@@ -32,7 +32,9 @@ class RunOptions(Options):
     """What to run, and where to keep it."""
 
     setting: str | None = option(None, "A Setting's name, or a YAML file.")
-    method: str | None = option(None, "A Method's name, a YAML file, or package.module:Class.")
+    method: str | None = option(
+        None, "A Method, with any strategies as in ppo+ewc; a YAML file; or package.module:Class."
+    )
     output: str | None = option(None, "The run folder. Unset: a new one under runs/.")
 
 
@@ -42,6 +44,7 @@ class Flags:
 
     run: dict[str, str]
     setting: dict[str, str]
+    #: Under names such as `ppo.lr`.
     method: dict[str, str]
 
 
@@ -59,14 +62,14 @@ def value_of(name: str, arguments: list[str]) -> str | None:
     return value
 
 
-def help_text(prefix: str = "", hparams: type = Options) -> str:
-    """Return the help, with a Method's flags if one is given."""
-    return _make_parser(_groups(prefix, hparams)).format_help().rstrip()
+def help_text(components: Mapping[str, type] | None = None) -> str:
+    """Return the help, with the flags of a Method's components if they are given."""
+    return _make_parser(_groups(components or {})).format_help().rstrip()
 
 
-def parse(arguments: list[str], prefix: str = "", hparams: type = Options) -> Flags:
-    """Read the flags of a run whose Method has the options `hparams`, under `prefix`."""
-    groups = _groups(prefix, hparams)
+def parse(arguments: list[str], components: Mapping[str, type] | None = None) -> Flags:
+    """Read the flags of a run. `components` has each class of options, under its flags' prefix."""
+    groups = _groups(components or {})
     known = [
         f"--{start}{name}" for start, options in groups.values() for name in option_names(options)
     ]
@@ -82,13 +85,13 @@ def parse(arguments: list[str], prefix: str = "", hparams: type = Options) -> Fl
         spelled += [f" {value}" for value in values]
 
     namespace = _make_parser(groups).parse_args(spelled)
+    given = {
+        group: _given(vars(getattr(namespace, f"{group}_flags", argparse.Namespace())), *each)
+        for group, each in groups.items()
+    }
+    run, setting = given.pop("run"), given.pop("setting")
     return Flags(
-        **{
-            group: _given(
-                vars(getattr(namespace, f"{group}_flags", argparse.Namespace())), start, options
-            )
-            for group, (start, options) in groups.items()
-        }
+        run, setting, {name: text for each in given.values() for name, text in each.items()}
     )
 
 
@@ -109,11 +112,14 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
         return ", ".join(action.option_strings)
 
 
-def _groups(prefix: str, hparams: type) -> dict[str, tuple[str, type]]:
+def _groups(components: Mapping[str, type]) -> dict[str, tuple[str, type]]:
     return {
         "run": ("", RunOptions),
         "setting": ("", RLSettingOptions),
-        "method": (f"{prefix}.", hparams),
+        **{
+            f"strategy{index}" if index else "method": (f"{prefix}.", hparams)
+            for index, (prefix, hparams) in enumerate(components.items())
+        },
     }
 
 
@@ -172,5 +178,5 @@ def _given(parsed: Mapping[str, list[str] | None], start: str, options: type) ->
         if options is RunOptions and len(words) > 1:
             raise UsageError(f"--{name} takes one value, and got {shown(words)}.")
         # The shell splits a list, or a schedule that holds spaces.
-        given[name] = " ".join(words)
+        given[start + name] = " ".join(words)
     return given

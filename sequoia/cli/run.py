@@ -22,19 +22,20 @@ def run(arguments: list[str]) -> None:
         flags.parse([each for each in arguments if not re.match(r"--[^=]*\.", each)])
         raise UsageError("--method is required. `sequoia list` names the Methods.")
     method_choice = choose_method(method_name)
-    prefix, hparams = method_choice.prefix, method_choice.method_class.HParams
     if flags.wants_help(arguments):
-        print(flags.help_text(prefix, hparams))
+        print(flags.help_text(method_choice.hparams_classes))
         return
 
-    given = flags.parse(arguments, prefix, hparams)
+    given = flags.parse(arguments, method_choice.hparams_classes)
     if "setting" not in given.run:
         raise UsageError("--setting is required. `sequoia list` names the Settings.")
     setting = choose_setting(given.run["setting"]).build(given.setting)
     # A constructor may draw weights.
     with seeded_globals(derive_seed(setting.seed, "constructor"), resolve_device(setting.device)):
         method = method_choice.build(given.method)
-    output = given.run.get("output") or _new_folder(f"{setting.name}_{prefix}_seed{setting.seed}")
+    output = given.run.get("output") or _new_folder(
+        f"{setting.name}_{method_choice.name}_seed{setting.seed}"
+    )
 
     with ProgressDisplay() as progress:
         results = run_in_folder(setting, method, output, monitors=[progress])
@@ -44,4 +45,4 @@ def run(arguments: list[str]) -> None:
 def _new_folder(name: str) -> Path:
     # The random ending tells apart the runs that start in the same second.
     stamped = f"{datetime.now():%Y%m%d-%H%M%S}_{name}_{secrets.token_hex(3)}"
-    return Path("runs", re.sub(r"[^\w-]", "_", stamped))
+    return Path("runs", re.sub(r"[^\w+-]", "_", stamped))

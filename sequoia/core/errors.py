@@ -5,6 +5,10 @@ class UsageError(ValueError):
     """A mistake of the user's. The command line prints its message and exits 2."""
 
 
+class NotApplicable(UsageError):
+    """A Method, Setting and benchmark that are each in order, and do not go together."""
+
+
 class RunError(RuntimeError):
     """A run that could not go on, for a known cause. The command line prints it and exits 1."""
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from sequoia.core.errors import UsageError
-from sequoia.core.names import resolve_keys
-from sequoia.core.options import Options, as_json, option_names
+from sequoia.core.component import Component
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -17,64 +16,65 @@ if TYPE_CHECKING:
     from sequoia.envs import GymDataLoader
     from sequoia.settings import SettingView
 
+Answer = TypeVar("Answer")
 
-class Method(ABC):
+
+class _OfClassOrInstance(Generic[Answer]):
+    """Like a classmethod, but called on an instance it gets that instance."""
+
+    def __init__(self, function: Callable[..., Answer]) -> None:
+        self._function = function
+
+    def __get__(self, instance: object, owner: type) -> Callable[..., Answer]:
+        return functools.partial(self._function, owner if instance is None else instance)
+
+
+class Method(Component, ABC):
     """An answer to a Setting, and so to all of that Setting's descendants.
 
     Subclass it as `class Mine(Method, target_setting=IncrementalRLSetting)`, and write `fit` and
     `get_actions`. The fields of a nested `HParams` dataclass become keywords and flags.
     """
 
-    HParams: ClassVar[type[Any]] = Options
     target_setting: ClassVar[type | None] = None
     #: The batch size of a Setting that leaves its own unset.
     preferred_batch_size: int = 1
     #: The classes of Gymnasium space that the Method can handle; None stands for any.
     supported_observation_spaces: ClassVar[tuple[type, ...] | None] = None
     supported_action_spaces: ClassVar[tuple[type, ...] | None] = None
-    _other_arguments: dict[str, Any]
 
     def __init_subclass__(cls, target_setting: type | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if target_setting is not None:
             cls.target_setting = target_setting
-        hparams = cls.HParams
-        declared = vars(hparams).get("__annotations__") and "__dataclass_fields__" not in vars(
-            hparams
-        )
-        if declared or not dataclasses.is_dataclass(hparams):
-            raise UsageError(f"{cls.__name__}.HParams needs the decorator @dataclass(frozen=True).")
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # Kept so that a run folder can tell two instances of one class apart.
-        method = super().__new__(cls)
-        options = {"hparams", *option_names(cls.HParams)}
-        others = {str(i): each for i, each in enumerate(args) if not isinstance(each, cls.HParams)}
-        others |= {name: each for name, each in kwargs.items() if name not in options}
-        vars(method)["_other_arguments"] = {name: as_json(each) for name, each in others.items()}
-        return method
+    @_OfClassOrInstance
+    def is_applicable(self: Any, setting: object) -> bool:
+        """Tell whether a Setting, or a class of them, is the target or descends from it.
 
-    def __init__(self, hparams: Any = None, **options: Any) -> None:
-        options = resolve_keys(options, option_names(self.HParams), "option")
-        self.hparams: Any = (
-            self.HParams(**options) if hparams is None else dataclasses.replace(hparams, **options)
-        )
-
-    @classmethod
-    def get_name(cls) -> str:
-        """Return the name that this very class was registered under, or else its class name."""
-        return vars(cls).get("_registered_name", cls.__name__)
-
-    @classmethod
-    def is_applicable(cls, setting: object) -> bool:
-        """Tell whether a Setting, or a class of them, is the target or descends from it."""
+        On an instance, its options and strategies have a say too.
+        """
         setting_class = setting if isinstance(setting, type) else type(setting)
-        return cls.target_setting is None or issubclass(setting_class, cls.target_setting)
+        if self.target_setting is not None and not issubclass(setting_class, self.target_setting):
+            return False
+        return isinstance(self, type) or self.refusal(setting_class) is None
 
-    def configure(self, setting: SettingView) -> None:  # noqa: B027
+    def refusal(self, setting: Any) -> str | None:
+        """Return why this instance cannot run on a class of Setting that its class applies to."""
+        return None
+
+    def components(self) -> list[Component]:
+        """List the parts that have options of their own: the Method, then any strategies."""
+        return [self]
+
+    def full_name(self) -> str:
+        """Return the name on the command line, such as `ppo+ewc`."""
+        return "+".join(each.get_name() for each in self.components())
+
+    def configure(self, setting: SettingView) -> None:
         """Prepare for a run. Raise `UsageError` to refuse it."""
 
-    def on_task_switch(self, task_id: int | None) -> None:  # noqa: B027
+    def on_task_switch(self, task_id: int | None) -> None:
         """Hear of the task that the next `fit` trains on; None where the label is hidden."""
 
     @abstractmethod
@@ -84,3 +84,7 @@ class Method(ABC):
     @abstractmethod
     def get_actions(self, observations: Observations, action_space: Space) -> Any:
         """Return an action for each row of a test batch, as an array, a tensor or `Actions`."""
+
+    def dormant_share(self, observations: Observations) -> float | None:
+        """Return the share of the policy's hidden units that hardly vary over a batch, if known."""
+        return None

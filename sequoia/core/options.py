@@ -35,7 +35,10 @@ def option(
 class _ChecksNames(type):
     def __call__(cls: Any, *args: Any, **given: Any) -> Any:
         # The dataclass's own TypeError for a misspelt keyword would offer no nearest name.
-        return super().__call__(*args, **resolve_keys(given, option_names(cls), "option"))
+        given = resolve_keys(given, option_names(cls), "option")
+        options = super().__call__(*args, **given)
+        object.__setattr__(options, "_given", frozenset(given))
+        return options
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,6 +53,24 @@ class Options(metaclass=_ChecksNames):
 def option_names(options_class: type) -> list[str]:
     """List the options that a dataclass takes."""
     return [field.name for field in dataclasses.fields(options_class) if field.init]
+
+
+def given_options(options: Any) -> dict[str, Any]:
+    """Return the options that were set, and not left to a default or a preset."""
+    names = getattr(options, "_given", None)
+    names = option_names(type(options)) if names is None else names
+    return {name: getattr(options, name) for name in names}
+
+
+def with_presets(options: Any, presets: Mapping[str, Any]) -> Any:
+    """Return `options` with `presets` in place of whatever was left unset, and still unset."""
+    if not isinstance(options, Options):
+        return options
+    given = given_options(options)
+    known = resolve_keys(presets, option_names(type(options)), "preset option")
+    filled = type(options)(**known | given)
+    object.__setattr__(filled, "_given", frozenset(given))
+    return filled
 
 
 def read_option(options_class: Any, name: str, value: object, label: str | None = None) -> Any:

@@ -7,9 +7,13 @@ from sequoia.core.options import Options, option
 
 Backend = Literal["auto", "eager", "compile", "graph", "recorded"]
 
+DEFAULT_DATASET = "CartPole-v1"
 DEFAULT_NB_TASKS = 5
 DEFAULT_STEPS_PER_TASK = 100_000
+DEFAULT_VALID_PERCENT = 10
+TEST_EPISODES = 20
 MOST_TASKS = 1000
+MOST_PERIODIC_TESTS = 10_000
 MOST_ROWS = 2**24
 
 
@@ -17,9 +21,13 @@ MOST_ROWS = 2**24
 class RLSettingOptions(Options):
     """The options of a Setting."""
 
+    benchmark: Any = option(
+        None, "A benchmark's name or YAML file. It gives the tasks, the budget and tuned presets."
+    )
     dataset: Any = option(
-        "CartPole-v1",
-        "A Gymnasium id, or one for each task. `sequoia list` names those that run natively.",
+        None,
+        "A Gymnasium id, or one for each task. `sequoia list` names those that run natively. "
+        f"Unset: the benchmark's, or {DEFAULT_DATASET}.",
     )
     nb_tasks: int | None = option(
         None,
@@ -37,7 +45,13 @@ class RLSettingOptions(Options):
         None, "The cap on validation transitions for each task. Unset: 10% of training.", at_least=0
     )
     test_episodes_per_task: int = option(
-        20, "Test episodes for each task, at each evaluation.", at_least=1, at_most=MOST_ROWS
+        TEST_EPISODES,
+        "Test episodes for each task, at each evaluation.",
+        at_least=1,
+        at_most=MOST_ROWS,
+    )
+    eval_every: int | None = option(
+        None, "Training steps between extra tests on all tasks. Unset: none.", at_least=1
     )
     batch_size: int | None = option(
         None,

@@ -16,6 +16,8 @@ class StepBudget:
     spent: int = 0
     #: Steps spent from all grants.
     total_spent: int = 0
+    #: Hears of the steps that are about to be taken, while they are not yet counted.
+    before_spend: Callable[[int], None] | None = None
     on_spend: Callable[[int], None] | None = None
 
     @property
@@ -39,6 +41,8 @@ class StepBudget:
 
     def spend(self, steps: int) -> None:
         self.require(steps)
+        if self.before_spend is not None:
+            self.before_spend(steps)
         self.spent += steps
         self.total_spent += steps
         if self.on_spend is not None:

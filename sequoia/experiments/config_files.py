@@ -1,24 +1,22 @@
 """Turning names, YAML files and flags into a Setting and a Method."""
 
-import codecs
-import difflib
 import inspect
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from sequoia.core.component import Component
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.method import Method
 from sequoia.core.names import fold, resolve_keys, resolve_name
 from sequoia.core.options import option_names, read_option
-from sequoia.core.yaml_text import MOST_CHARACTERS, read_yaml
-from sequoia.methods.registry import find_method
+from sequoia.core.yaml_files import is_path, read_config
+from sequoia.methods.learner_method import LearnerMethod
+from sequoia.methods.registry import METHODS
+from sequoia.methods.strategies.strategy import STRATEGIES, Strategy
 from sequoia.settings import RLSetting
 from sequoia.settings.rl.tree import SETTINGS
-
-_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 @dataclass(frozen=True)
@@ -34,98 +32,100 @@ class SettingChoice:
 
 @dataclass(frozen=True)
 class MethodChoice:
-    """A Method's class, and the options that its file gave."""
+    """The classes of a Method and its strategies, and the options that a file gave."""
 
     method_class: type[Method]
-    options: dict[str, Any]
+    strategy_classes: tuple[type[Strategy], ...] = ()
+    #: Under names such as `ppo.lr`.
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def prefix(self) -> str:
-        """What the Method's flags, and its keys in a file, begin with."""
-        return fold(self.method_class.get_name())
+    def name(self) -> str:
+        return "+".join(self.hparams_classes)
+
+    @property
+    def hparams_classes(self) -> dict[str, type]:
+        """Each component's options, under what its flags and its keys in a file begin with."""
+        components = (self.method_class, *self.strategy_classes)
+        return {fold(each.get_name()): each.HParams for each in components}
+
+    @property
+    def option_names(self) -> list[str]:
+        """The names of all options, such as `ppo.lr`."""
+        classes = self.hparams_classes
+        return [f"{prefix}.{name}" for prefix in classes for name in option_names(classes[prefix])]
 
     def build(self, overrides: Mapping[str, Any]) -> Method:
-        hparams_class = self.method_class.HParams
-        options = {
-            name: read_option(hparams_class, name, value, f"{self.prefix}.{name}")
-            for name, value in {**self.options, **overrides}.items()
-        }
-        arguments = {"hparams": options} if option_names(hparams_class) else {}
-        for function, given in ((self.method_class, arguments), (hparams_class, options)):
-            try:
-                inspect.signature(function).bind(**given)
-            except TypeError as error:
-                raise UsageError(f"{function.__qualname__} cannot be built: {error}.") from None
-        return (
-            self.method_class(hparams=hparams_class(**options))
-            if arguments
-            else self.method_class()
+        options = self.options | resolve_keys(overrides, self.option_names, "option")
+        strategies = [_build(each, options) for each in self.strategy_classes]
+        return _build(
+            self.method_class, options, **{"strategies": strategies} if strategies else {}
         )
 
 
 def choose_setting(name_or_path: str) -> SettingChoice:
     """Read the value of `--setting`."""
-    if not _is_path(name_or_path):
+    if not is_path(name_or_path):
         return SettingChoice(SETTINGS[resolve_name(name_or_path, SETTINGS, "Setting")], {})
-    name, content = _read_config(Path(name_or_path), "setting")
+    name, content = read_config(Path(name_or_path), "setting")
     setting_class = SETTINGS[resolve_name(name, SETTINGS, "Setting")]
     options = resolve_keys(content, option_names(setting_class), f"key in {name_or_path}:")
+    benchmark = options.get("benchmark")
+    if isinstance(benchmark, str) and is_path(benchmark):
+        # So that the two files work together from any folder.
+        options["benchmark"] = Path(name_or_path).parent / Path(benchmark).expanduser()
     return SettingChoice(setting_class, options)
 
 
 def choose_method(name_or_path: str) -> MethodChoice:
     """Read the value of `--method`."""
-    if not _is_path(name_or_path):
-        return MethodChoice(find_method(name_or_path), {})
-    name, content = _read_config(Path(name_or_path), "method")
-    choice = MethodChoice(find_method(name), {})
+    if not is_path(name_or_path):
+        return _choose_components(name_or_path)
+    name, content = read_config(Path(name_or_path), "method")
+    choice = _choose_components(name)
     dotted: dict[str, Any] = {}
     for key, value in content.items():
-        if fold(key) != choice.prefix:
+        if fold(key) not in choice.hparams_classes:
             entries = {key: value}
         elif isinstance(value, dict) or value == "":
-            entries = {f"{choice.prefix}.{inner}": item for inner, item in dict(value).items()}
+            entries = {f"{fold(key)}.{inner}": item for inner, item in dict(value).items()}
         else:
             raise UsageError(f"{key} in {name_or_path} must hold options, not {shown(value)}.")
         if twice := entries.keys() & dotted.keys():
             raise UsageError(f"{name_or_path} gives {min(twice)} twice.")
         dotted |= entries
-    known = {f"{choice.prefix}.{each}": each for each in option_names(choice.method_class.HParams)}
-    given = resolve_keys(dotted, [choice.prefix, *known], f"key in {name_or_path}:")
-    return MethodChoice(choice.method_class, {known[key]: value for key, value in given.items()})
+    known = [*choice.hparams_classes, *choice.option_names]
+    return replace(choice, options=resolve_keys(dotted, known, f"key in {name_or_path}:"))
 
 
-def _is_path(value: str) -> bool:
-    return value.lower().endswith(_SUFFIXES) or ("/" in value and ":" not in value)
+def _choose_components(name: str) -> MethodChoice:
+    learner, *added = (part.strip() for part in name.split("+"))
+    if fold(learner) in set(STRATEGIES.names()) - set(METHODS.names()):
+        raise UsageError(f"{learner} is a strategy, which follows a learner: ppo+{learner}.")
+    choice = MethodChoice(METHODS.find(learner), tuple(map(STRATEGIES.find, added)))
+    if added and not issubclass(choice.method_class, LearnerMethod):
+        raise UsageError(f"The Method {learner} takes no strategies. ppo and base do.")
+    if len(choice.hparams_classes) <= len(added):
+        raise UsageError(f"{shown(name)} holds one name twice.")
+    return choice
 
 
-def _read_config(path: Path, kind: str) -> tuple[str, dict[str, Any]]:
-    """Return the value of the key `kind`, and the file's other entries."""
-    content = read_yaml(_read_text(path), str(path))
-    if not isinstance(content, dict):
-        found = "nothing" if content is None else shown(content)
-        raise UsageError(f"{path} must hold `key: value` lines, and holds {found}.")
-    names = [content.pop(key) for key in list(content) if fold(key) == kind]
-    if len(names) != 1 or not isinstance(names[0], str):
-        near = difflib.get_close_matches(kind, [key[:100] for key in content], n=1)
-        hint = f" Is {near[0]!r} meant to be it?" if near else ""
-        raise UsageError(f"{path} must name its {kind} once, in a line `{kind}: NAME`.{hint}")
-    return names[0].strip(), content
+def _build(component: type[Component], dotted: Mapping[str, Any], **arguments: Any) -> Any:
+    hparams_class, prefix = component.HParams, fold(component.get_name())
+    options = {
+        name: read_option(hparams_class, name, dotted[label], label)
+        for name in option_names(hparams_class)
+        if (label := f"{prefix}.{name}") in dotted
+    }
+    _check_callable(hparams_class, options)
+    if option_names(hparams_class):
+        arguments["hparams"] = hparams_class(**options)
+    _check_callable(component, arguments)
+    return component(**arguments)
 
 
-def _read_text(path: Path) -> str:
+def _check_callable(built: Any, arguments: Mapping[str, Any]) -> None:
     try:
-        with open(os.path.expanduser(path), "rb") as file:
-            # Enough to be over the limit in any encoding, without reading a huge file whole.
-            data = file.read(4 * MOST_CHARACTERS + 8)
-    except OSError as error:
-        near = difflib.get_close_matches(str(path), map(str, path.parent.glob("*.y*ml")), n=1)
-        hint = f" Did you mean {near[0]}?" if near and not path.exists() else ""
-        raise UsageError(f"{path} cannot be read: {error.strerror}.{hint}") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        # Names and numbers are ASCII, so a wrong guess of code page can only garble a comment.
-        return data.decode("cp1252", errors="replace")
+        inspect.signature(built.__init__).bind(None, **arguments)
+    except TypeError as error:
+        raise UsageError(f"{built.__qualname__} cannot be built: {error}.") from None

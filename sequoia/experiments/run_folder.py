@@ -7,7 +7,7 @@ import os
 import pickle
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,16 @@ from filelock import FileLock, Timeout
 
 from sequoia.core.errors import RunError, UsageError, shown
 from sequoia.core.method import Method
+from sequoia.experiments.files import explaining_failure, read_json, write_atomically, write_json
 from sequoia.results import Results
-from sequoia.results.results import FORMAT_VERSION
+from sequoia.results.results import FORMAT_VERSION, PLOT_NAMES
 from sequoia.settings import RLSetting
 from sequoia.settings.monitor import Monitor
 from sequoia.settings.rl.plan import plan_run
 
 CONFIG, RESULTS, LOG = "config.json", "results.json", "train_log.jsonl"
 CHECKPOINT = "checkpoint.pt"
-_OWN_FILES = (RESULTS, LOG, CHECKPOINT, "learning_curves.png", "task_matrix.png")
+_OWN_FILES = (RESULTS, LOG, CHECKPOINT, *(f"{name}.png" for name in PLOT_NAMES))
 
 
 def run_in_folder(
@@ -48,7 +49,7 @@ def run_in_folder(
 def load_results(folder: str | Path) -> Results:
     """Read the Results of a finished run, with its training log."""
     path = Path(os.path.expanduser(folder))
-    content = _read_json(path / RESULTS)
+    content = read_json(path / RESULTS)
     try:
         results = Results.from_json(content)
         if (path / LOG).exists():
@@ -66,7 +67,7 @@ class _Writer(Monitor):
 
     def on_start(self, train_steps: int) -> None:
         path = self._path
-        with _explaining_failure(path, UsageError):
+        with explaining_failure(path, UsageError):
             path.mkdir(parents=True, exist_ok=True)
             try:
                 self._open_files.enter_context(FileLock(path / ".lock", timeout=0))
@@ -74,7 +75,7 @@ class _Writer(Monitor):
                 raise UsageError(f"Another process is running in {path}.") from None
             if _holds_finished_run(path, self._config):
                 raise UsageError(f"Another process has just finished this run in {path}.")
-            _write_json(path / CONFIG, {"format_version": FORMAT_VERSION, "config": self._config})
+            write_json(path / CONFIG, {"format_version": FORMAT_VERSION, "config": self._config})
             if (path / LOG).exists():
                 numbered = (path / f"train_log.{number}.jsonl" for number in itertools.count(1))
                 kept = (path / LOG).rename(next(each for each in numbered if not each.exists()))
@@ -85,20 +86,20 @@ class _Writer(Monitor):
             self._log = self._open_files.enter_context((path / LOG).open("wb", buffering=0))
 
     def on_log(self, line: dict[str, Any]) -> None:
-        with _explaining_failure(self._path, RunError):
+        with explaining_failure(self._path, RunError):
             self._log.write(json.dumps(line, allow_nan=False).encode() + b"\n")
 
     def finish(self, results: Results, method: Method) -> None:
-        with _explaining_failure(self._path, RunError):
+        with explaining_failure(self._path, RunError):
             # results.json marks the run as finished, so it comes last; and it comes regardless.
             try:
                 for name, figure in results.make_plots().items():
                     image = io.BytesIO()
                     figure.savefig(image, format="png")
-                    _write_atomically(self._path / f"{name}.png", image.getvalue())
+                    write_atomically(self._path / f"{name}.png", image.getvalue())
                 self._save_checkpoint(method)
             finally:
-                _write_json(self._path / RESULTS, results.to_json())
+                write_json(self._path / RESULTS, results.to_json())
 
     def _save_checkpoint(self, method: Method) -> None:
         if not hasattr(method, "state_dict"):
@@ -115,19 +116,19 @@ class _Writer(Monitor):
                 stacklevel=2,
             )
         else:
-            _write_atomically(self._path / CHECKPOINT, content.getvalue())
+            write_atomically(self._path / CHECKPOINT, content.getvalue())
 
 
 def _holds_finished_run(path: Path, config: dict[str, Any]) -> bool:
     """Tell whether this run has finished in `path`. Refuse a folder that holds anything else's."""
-    with _explaining_failure(path, UsageError):
+    with explaining_failure(path, UsageError):
         finished = (path / RESULTS).exists()
         record = path / (RESULTS if finished else CONFIG)
         if not record.exists():
             if foreign := [name for name in _OWN_FILES if (path / name).exists()]:
                 raise UsageError(f"{path / foreign[0]} is of no known run. Choose another output.")
             return False
-    content = _read_json(record)
+    content = read_json(record)
     if not (isinstance(content, dict) and "format_version" in content and "config" in content):
         raise UsageError(f"{record} was not written by Sequoia. Choose another output.")
     if difference := next(_differences(content["config"], config, "config"), None):
@@ -141,37 +142,3 @@ def _differences(stored: Any, wanted: Any, name: str) -> Iterator[str]:
             yield from _differences(stored.get(key), wanted.get(key), f"{name}.{key}")
     elif stored != wanted:
         yield f"{name.removeprefix('config.')} is {shown(stored)} there and {shown(wanted)} here"
-
-
-@contextmanager
-def _explaining_failure(path: Path, error_class: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = "It is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise error_class(f"The output folder {path} cannot be written. {cause}.") from None
-
-
-def _read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid JSON: {error}.") from None
-
-
-def _write_json(path: Path, content: Any) -> None:
-    _write_atomically(path, json.dumps(content, indent=1, allow_nan=False).encode() + b"\n")
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Methods: the built-in ones, and the way to add one."""
+"""Methods and strategies: the built-in ones, and the way to add one."""
 
 from sequoia.core.capture import CaptureError, capture
 from sequoia.core.loss import Loss
@@ -9,18 +9,44 @@ from sequoia.methods.output_heads import ActorCriticHead, ForwardPass, PolicyHea
 from sequoia.methods.ppo import PPO
 from sequoia.methods.random_method import RandomMethod
 from sequoia.methods.registry import register_method
+from sequoia.methods.strategies import (
+    AGEM,
+    EWC,
+    L2,
+    MAS,
+    Clone,
+    L2Init,
+    PackNet,
+    ReDo,
+    Reset,
+    ShrinkPerturb,
+    Strategy,
+    register_strategy,
+)
 
 __all__ = [
+    "AGEM",
+    "EWC",
+    "L2",
+    "MAS",
     "PPO",
     "ActorCriticHead",
     "BaseMethod",
     "CaptureError",
+    "Clone",
     "ForwardPass",
+    "L2Init",
     "Loss",
     "Method",
+    "PackNet",
     "PolicyHead",
     "RandomMethod",
+    "ReDo",
+    "Reset",
+    "ShrinkPerturb",
+    "Strategy",
     "capture",
     "check_method",
     "register_method",
+    "register_strategy",
 ]

@@ -1,6 +1,6 @@
 """The optimiser step that every learner's gradient updates go through."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -19,18 +19,21 @@ class Optimizer(nn.Module):
     def __init__(self, parameters: Iterable[nn.Parameter], max_grad_norm: float) -> None:
         super().__init__()
         # A tuple, so that the model's state is not saved a second time with this module's.
-        self._weights = tuple(parameters)
-        self._sizes = [weight.numel() for weight in self._weights]
+        self.weights = tuple(parameters)
+        self._sizes = [weight.numel() for weight in self.weights]
         self._max_grad_norm = max_grad_norm
         self.first_moments = nn.Buffer(torch.zeros(sum(self._sizes)))
         self.second_moments = nn.Buffer(torch.zeros(sum(self._sizes)))
         self.steps = nn.Buffer(torch.zeros((), dtype=torch.float64))
 
-    def step(self, loss: Tensor, lr: Tensor) -> Tensor:
-        """Descend `loss` once, and return the gradient's norm before clipping."""
-        gradients = torch.autograd.grad(loss, self._weights)
+    def step(
+        self, loss: Tensor, lr: Tensor, edit: Callable[[Tensor], Tensor] | None = None
+    ) -> Tensor:
+        """Descend `loss` once. Return the gradient's norm, after `edit` and before clipping."""
+        gradients = torch.autograd.grad(loss, self.weights)
         with torch.no_grad():
             gradient = torch.cat([each.flatten() for each in gradients])
+            gradient = gradient if edit is None else edit(gradient)
             norm = gradient.square().sum().sqrt()
             gradient = gradient * (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
 
@@ -40,6 +43,19 @@ class Optimizer(nn.Module):
             first_bias, second_bias = ((1 - beta**self.steps).float() for beta in _BETAS)
             deviations = (self.second_moments / second_bias).sqrt() + _EPSILON
             changes = (lr / first_bias) * self.first_moments / deviations
-            for weight, change in zip(self._weights, changes.split(self._sizes), strict=True):
+            for weight, change in zip(self.weights, changes.split(self._sizes), strict=True):
                 weight.sub_(change.view_as(weight))
         return norm
+
+    def forget(self) -> None:
+        """Become a new optimiser, in place."""
+        for state in self.buffers():
+            state.zero_()
+
+    def forget_momentum(self, weights: Tensor) -> None:
+        """Drop the momentum of the weights that a flat mask marks.
+
+        Their second moments stay: with the step count shared, zeros there would make the next
+        steps several times too long.
+        """
+        self.first_moments.masked_fill_(weights, 0)

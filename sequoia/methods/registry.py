@@ -1,85 +1,91 @@
-"""Finding a Method class by its name."""
+"""Finding a Method's or a strategy's class by its name."""
 
 import importlib
 import inspect
 import re
 from collections.abc import Callable
 from importlib import metadata
-from typing import TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
+from sequoia.core.component import Component
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.method import Method
 from sequoia.core.names import fold, resolve_name
 
-ENTRY_POINT_GROUP = "sequoia.methods"
-MethodClass = TypeVar("MethodClass", bound=type[Method])
-
-_registered: dict[str, type[Method]] = {}
+Kind = TypeVar("Kind", bound=Component)
+Class = TypeVar("Class", bound=type[Component])
 
 
-@overload
-def register_method(method: MethodClass, *, name: str | None = None) -> MethodClass: ...
-@overload
-def register_method(*, name: str | None = None) -> Callable[[MethodClass], MethodClass]: ...
-def register_method(
-    method: MethodClass | None = None, *, name: str | None = None
-) -> MethodClass | Callable[[MethodClass], MethodClass]:
-    """Decorate a Method class to give it a name; by default its class name in lower case."""
+class Registry(Generic[Kind]):
+    """The named subclasses of `base`, and those that installed packages offer in a `group`."""
 
-    def register(method: MethodClass) -> MethodClass:
-        _check_is_method(method, shown(method))
-        chosen = name or method.__name__.lower()
-        holder = next(
-            (each for key, each in _registered.items() if fold(key) == fold(chosen)), None
-        )
-        # A notebook cell that runs twice defines its class twice, under one import path.
-        if holder is not None and _path_of(holder) != _path_of(method):
-            raise UsageError(f"The Method name {chosen!r} is taken by {_path_of(holder)}.")
-        _registered[chosen] = method
-        setattr(method, "_registered_name", chosen)  # noqa: B010
-        return method
+    def __init__(self, base: Any, kind: str, group: str) -> None:
+        self._base, self._kind, self._group = base, kind, group
+        self._registered: dict[str, type[Kind]] = {}
 
-    return register if method is None else register(method)
+    @overload
+    def register(self, component: Class, *, name: str | None = None) -> Class: ...
+    @overload
+    def register(self, *, name: str | None = None) -> Callable[[Class], Class]: ...
+    def register(self, component: Any = None, *, name: str | None = None) -> Any:
+        """Decorate a class to give it a name; by default its class name in lower case."""
+
+        def register(component: Any) -> Any:
+            self._check(component, shown(component))
+            chosen = name or component.__name__.lower()
+            for taken, holder in self._registered.items():
+                # A notebook cell that runs twice defines its class twice, under one import path.
+                if fold(taken) == fold(chosen) and _path_of(holder) != _path_of(component):
+                    raise UsageError(
+                        f"The {self._kind} name {chosen!r} is taken by {_path_of(holder)}."
+                    )
+            self._registered[chosen] = component
+            component._registered_name = chosen
+            return component
+
+        return register if component is None else register(component)
+
+    def names(self) -> list[str]:
+        """List the names, in alphabetical order."""
+        return sorted({*self._registered, *metadata.entry_points(group=self._group).names})
+
+    def find(self, name: str) -> type[Kind]:
+        """Return the class for a name, or for `package.module:Class`."""
+        if ":" in name:
+            return self._import(name.strip())
+        name = resolve_name(name, self.names(), self._kind)
+        if name in self._registered:
+            return self._registered[name]
+        offered = self._import(metadata.entry_points(group=self._group)[name].value)
+        return self.register(offered, name=name)
+
+    def _import(self, path: str) -> type[Kind]:
+        if not re.fullmatch(r"\w+(\.\w+)*:\w+", path) or ".py:" in path:
+            raise UsageError(
+                f"A {self._kind}'s path reads package.module:Class, not {shown(path)}."
+            )
+        module_name, _, class_name = path.partition(":")
+        try:
+            module = importlib.import_module(module_name)
+        except ModuleNotFoundError as error:
+            raise UsageError(f"The {self._kind} {path} cannot be imported: {error}.") from None
+        if not hasattr(module, class_name):
+            classes = [key for key, _ in inspect.getmembers(module, inspect.isclass)]
+            class_name = resolve_name(class_name, classes, f"class in {module_name}")
+        component = getattr(module, class_name)
+        self._check(component, path)
+        return component
+
+    def _check(self, candidate: Any, label: str) -> None:
+        if not (isinstance(candidate, type) and issubclass(candidate, self._base)):
+            raise UsageError(f"{label} is not a subclass of sequoia.methods.{self._base.__name__}.")
+        if missing := sorted(getattr(candidate, "__abstractmethods__", ())):
+            raise UsageError(f"The {self._kind} {label} must define {' and '.join(missing)}.")
 
 
-def method_names() -> list[str]:
-    """List the registered Methods, and those that installed packages offer."""
-    return sorted({*_registered, *metadata.entry_points(group=ENTRY_POINT_GROUP).names})
+def _path_of(component: type) -> str:
+    return f"{component.__module__}:{component.__qualname__}"
 
 
-def find_method(name: str) -> type[Method]:
-    """Return the Method class for a name, or for `package.module:Class`."""
-    if ":" in name:
-        return _import_method(name)
-    name = resolve_name(name, method_names(), "Method")
-    if name in _registered:
-        return _registered[name]
-    offered = _import_method(metadata.entry_points(group=ENTRY_POINT_GROUP)[name].value)
-    return register_method(offered, name=name)
-
-
-def _import_method(path: str) -> type[Method]:
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+", path) or ".py:" in path:
-        raise UsageError(f"A Method's path reads package.module:Class, not {shown(path)}.")
-    module_name, _, class_name = path.partition(":")
-    try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise UsageError(f"The Method {path} cannot be imported: {error}.") from None
-    if not hasattr(module, class_name):
-        classes = [key for key, _ in inspect.getmembers(module, inspect.isclass)]
-        class_name = resolve_name(class_name, classes, f"class in {module_name}")
-    method = getattr(module, class_name)
-    _check_is_method(method, path)
-    return method
-
-
-def _check_is_method(candidate: object, label: str) -> None:
-    if not (isinstance(candidate, type) and issubclass(candidate, Method)):
-        raise UsageError(f"{label} is not a subclass of sequoia.Method.")
-    if missing := sorted(candidate.__abstractmethods__):
-        raise UsageError(f"The Method {label} must define {' and '.join(missing)}.")
-
-
-def _path_of(method: type) -> str:
-    return f"{method.__module__}:{method.__qualname__}"
+METHODS: Registry[Method] = Registry(Method, "Method", "sequoia.methods")
+register_method = METHODS.register

@@ -2,6 +2,7 @@
 
 from sequoia.settings.assumptions import Assumptions
 from sequoia.settings.base import Setting
+from sequoia.settings.benchmarks import Benchmark
 from sequoia.settings.rl import (
     ContinualRLSetting,
     DiscreteTaskAgnosticRLSetting,
@@ -15,6 +16,7 @@ from sequoia.settings.view import SettingView
 
 __all__ = [
     "Assumptions",
+    "Benchmark",
     "ContinualRLSetting",
     "DiscreteTaskAgnosticRLSetting",
     "IncrementalRLSetting",

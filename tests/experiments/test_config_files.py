@@ -37,7 +37,9 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, form):
     (tmp_path / "s.yaml").write_bytes(SAVED_AS[form](SETTING))
     (tmp_path / "m.yaml").write_bytes(SAVED_AS[form](METHOD))
     assert choose_setting(str(tmp_path / "s.yaml")).build({}) == IncrementalRLSetting(
-        train_steps_per_task=100000, train_task_schedule={0: {"force_mag": 0.001}, 100000: {}}
+        dataset="CartPole-v1",
+        train_steps_per_task=100000,
+        train_task_schedule={0: {"force_mag": 0.001}, 100000: {}},
     )
     expected = PPO(lr=0.001, ent_coef=[(0, 0.1), (100000, 0)])
     assert choose_method(str(tmp_path / "m.yaml")).build({}).hparams == expected.hparams

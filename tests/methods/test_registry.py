@@ -1,13 +1,14 @@
 import pytest
 
 from sequoia import Method, UsageError
-from sequoia.methods import PPO, register_method, registry
+from sequoia.methods import PPO, register_method
+from sequoia.methods.registry import METHODS
 from tests.helpers import Scripted
 
 
 @pytest.fixture(autouse=True)
 def own_registry(monkeypatch):
-    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
+    monkeypatch.setattr(METHODS, "_registered", dict(METHODS._registered))
 
 
 def test_a_registered_method_is_found_and_its_subclass_has_another_name():
@@ -18,14 +19,14 @@ def test_a_registered_method_is_found_and_its_subclass_has_another_name():
     class Child(Mine):
         pass
 
-    assert registry.find_method("My-Method") is Mine
+    assert METHODS.find("My-Method") is Mine
     assert (Mine.get_name(), Child.get_name()) == ("my_method", "Child")
 
 
 def test_a_name_cannot_be_taken_twice():
     with pytest.raises(UsageError, match=r"'PPO' is taken by sequoia\.methods"):
         register_method(type("Other", (Scripted,), {}), name="PPO")
-    assert registry.find_method("ppo") is PPO
+    assert METHODS.find("ppo") is PPO
 
 
 def test_an_incomplete_method_is_refused():
@@ -43,8 +44,8 @@ def test_an_installed_package_offers_a_method(tmp_path, monkeypatch):
         "from tests.helpers import Scripted\nclass Plug(Scripted): ...\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    assert "plugged" in registry.method_names()
-    assert registry.find_method("plugged").get_name() == "plugged"
+    assert "plugged" in METHODS.names()
+    assert METHODS.find("plugged").get_name() == "plugged"
 
 
 @pytest.mark.parametrize(
@@ -58,4 +59,4 @@ def test_an_installed_package_offers_a_method(tmp_path, monkeypatch):
 )
 def test_a_bad_path_is_explained(path, message):
     with pytest.raises(UsageError, match=message):
-        registry.find_method(path)
+        METHODS.find(path)

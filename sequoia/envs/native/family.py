@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sequoia.core.errors import UsageError
+from sequoia.core.errors import NotApplicable
 from sequoia.core.setting_options import DEFAULT_NB_TASKS, MOST_ROWS
 from sequoia.envs.batched import BatchedEnv
 from sequoia.envs.family import EnvFamily, EnvRequest
@@ -34,7 +34,7 @@ class NativeFamily(EnvFamily):
 
     def check_tasks(self, tasks: list[Mapping[str, Any]], *, smooth: bool) -> None:
         if smooth and not self._dynamics.interpolates:
-            raise UsageError(
+            raise NotApplicable(
                 f"The tasks of {self.name} cannot be interpolated, so they cannot drift. "
                 "discrete_task_agnostic_rl switches between them unannounced."
             )

@@ -18,6 +18,7 @@ class BaseHParams(Options):
     gamma: float = option(0.99, "The discount.", at_least=0, at_most=1)
     max_grad_norm: float = option(0.5, "The norm that gradients are clipped to.", above=0)
     hidden: tuple[int, ...] = option((64, 64), "The widths of the tanh layers.", at_least=1)
+    cnn: bool = option(True, "Give each image a CNN. Without, its pixels join the vector.")
     normalize_observations: bool = option(True, "Standardise observations by running statistics.")
     normalize_rewards: bool = option(True, "Scale rewards by the deviation of their running sum.")
     multihead: bool = option(True, "Give each task its own head, where training has labels.")

@@ -9,16 +9,16 @@ from torch import Tensor
 
 from sequoia.core.devices import cpu_threads
 from sequoia.core.errors import RunError
-from sequoia.core.method import Method
 from sequoia.core.objects import Observations
 from sequoia.envs import GymDataLoader
 from sequoia.methods.base.hparams import BaseHParams
+from sequoia.methods.learner_method import LearnerMethod
 from sequoia.methods.registry import register_method
 from sequoia.settings import RLSetting, SettingView
 
 
 @register_method(name="base")
-class BaseMethod(Method, target_setting=RLSetting):
+class BaseMethod(LearnerMethod, target_setting=RLSetting):
     """A shared encoder and an output head for each task, trained by Lightning."""
 
     HParams = BaseHParams
@@ -29,7 +29,11 @@ class BaseMethod(Method, target_setting=RLSetting):
         # Lightning takes seconds to import, which other Methods should not pay.
         from sequoia.methods.base.model import BaseModel
 
-        self.model = BaseModel(self.hparams, setting)
+        self.model = BaseModel(self.hparams, setting, self.strategies)
+
+    def on_task_switch(self, task_id: int | None) -> None:
+        with cpu_threads(self._useful_threads()):
+            self.model.begin_task()
 
     def trainer_options(self) -> dict[str, Any]:
         """Return keywords for each `fit`'s Trainer. Override it to add loggers or callbacks."""
@@ -38,10 +42,11 @@ class BaseMethod(Method, target_setting=RLSetting):
     def fit(self, train_env: GymDataLoader, valid_env: GymDataLoader) -> None:
         from sequoia.methods.base.trainer import train
 
-        updates = int(self.model.optimizer.steps)
+        last_update = int(self.model.env_steps_at_update)
         with cpu_threads(self._useful_threads()):
             train(self.model, train_env, self.trainer_options())
-        if int(self.model.optimizer.steps) == updates:
+            self.model.strategies.end_task()
+        if int(self.model.env_steps_at_update) == last_update:
             warnings.warn(
                 "base made no update in this fit, since too few episodes ended. "
                 "Give it more steps, or a smaller batch_size.",
@@ -55,8 +60,11 @@ class BaseMethod(Method, target_setting=RLSetting):
         with cpu_threads(self._useful_threads()):
             return self.model(observations)
 
+    def dormant_share(self, observations: Observations) -> float | None:
+        return self.model.strategies.dormant_share(observations)
+
     def state_dict(self) -> dict[str, Any]:
-        """Return the weights, optimiser, normalisers, step count and random streams."""
+        """Return the weights, optimiser, normalisers, step count, streams and strategies."""
         return self.model.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -1,6 +1,8 @@
 """The LightningModule: a shared encoder, the output heads, and how they learn from a step."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from sequoia.core.loss import Loss
+from sequoia.core.nested import map_leaves
 from sequoia.core.objects import Observations
 from sequoia.core.options import option_names
 from sequoia.core.seeding import derive_seed, seeded_globals
@@ -17,10 +20,19 @@ from sequoia.methods.base.consensus import consensus
 from sequoia.methods.base.hparams import BaseHParams
 from sequoia.methods.models.distributions import Distribution
 from sequoia.methods.models.encoders import Encoder, InputLayout
-from sequoia.methods.models.normalizers import ObservationNormalizer, RewardNormalizer, normalized
+from sequoia.methods.models.normalizers import (
+    ObservationNormalizer,
+    RewardNormalizer,
+    RunningMoments,
+    normalized,
+)
+from sequoia.methods.models.policy import Policy, Samples
 from sequoia.methods.optimizer import Optimizer
 from sequoia.methods.output_heads import ActorCriticHead, ForwardPass, PolicyHead
 from sequoia.methods.output_heads.output_head import OutputHead, PortableStream
+from sequoia.methods.strategies.learner import Learner
+from sequoia.methods.strategies.stack import StrategyStack
+from sequoia.methods.strategies.strategy import Strategy
 from sequoia.settings import SettingView
 
 _HEADS: dict[str, type[OutputHead]] = {"actor_critic": ActorCriticHead, "policy": PolicyHead}
@@ -29,15 +41,19 @@ _HEADS: dict[str, type[OutputHead]] = {"actor_critic": ActorCriticHead, "policy"
 class BaseModel(LightningModule):
     """Each training batch is one step of the GymDataLoader, which `training_step` answers."""
 
-    def __init__(self, options: BaseHParams, setting: SettingView) -> None:
+    def __init__(
+        self, options: BaseHParams, setting: SettingView, strategies: Sequence[Strategy] = ()
+    ) -> None:
         super().__init__()
         # Most steps end in no update, and the head says which do.
         self.automatic_optimization = False
         self.options, self._setting = options, setting
-        self.layout = InputLayout(setting.observation_space.x)
+        self.layout = InputLayout(setting.observation_space.x, options.cnn)
+        build = partial(_networks, self.layout, options, setting)
         with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
-            self.encoder = Encoder(self.layout, options.hidden)
-            self.head = _make_head(self.encoder.output_size, options, setting)
+            networks: Any = build()
+        self.encoder: Encoder = networks[0]
+        self.head: OutputHead = networks[1]
         # It belongs to the module, so it outlives each task's Trainer.
         self.optimizer = Optimizer(self.parameters(), options.max_grad_norm)
         self.observation_normalizer = (
@@ -55,14 +71,36 @@ class BaseModel(LightningModule):
         self.env_steps_at_update = nn.Buffer(torch.zeros((), dtype=torch.int64))
         #: The tasks that the latest `fit` has met. Their heads act where labels are hidden.
         self.latest_tasks = nn.Buffer(torch.ones(self.head.nb_tasks, dtype=torch.bool))
+        #: The first step of the learning rate's schedule, and the steps that it spans.
+        self.schedule_stretch = nn.Buffer(torch.tensor([0, setting.train_steps]))
         self.to(setting.device)
+
+        readers = [each for each in self.head.modules() if isinstance(each, nn.Linear)]
+        learner = Learner(
+            setting=setting,
+            layout=self.layout,
+            policy=Policy(self.observation_normalizer, self.encoder, self.head.actor),
+            optimizer=self.optimizer,
+            bodies=[(self.encoder, readers)],
+            statistics=[each for each in self.modules() if isinstance(each, RunningMoments)],
+            build=build,
+        )
+        self.strategies = StrategyStack(strategies, learner)
+        self._seen_since_update: list[Samples] = []
+
+    def begin_task(self) -> None:
+        """Hear of an announced task."""
+        if self.strategies.restarts_schedules:
+            self.schedule_stretch[0] = self.env_steps
+            self.schedule_stretch[1] = self.strategies.learner.task_budget
+        self.strategies.begin_task()
 
     @torch.no_grad()
     def forward(self, observations: Observations) -> Tensor:
         """Return test actions. It changes nothing that training uses."""
-        policy = self._test_policy(observations, self.encode(observations.x))
-        actions = policy.mode() if self.options.deterministic else policy.sample(self.test_random)
-        return self.head.actor.to_env(actions)
+        if self.head.nb_tasks == 1 or observations.task_labels is not None:
+            return self.strategies.test_actions(observations, self._test_choice)
+        return self.head.actor.to_env(self._test_choice(self._consensus(observations)))
 
     def encode(self, x: Any, *, learn: bool = False) -> Tensor:
         """Turn observations into representations. With `learn`, the normaliser sees them."""
@@ -77,6 +115,7 @@ class BaseModel(LightningModule):
 
     def on_train_start(self) -> None:
         self.head.clear_buffers()
+        self._seen_since_update.clear()
         if self.reward_normalizer is not None:
             self.reward_normalizer.restart_episodes()
 
@@ -86,6 +125,11 @@ class BaseModel(LightningModule):
                 self.latest_tasks.zero_()
             self.latest_tasks[observations.task_labels] = True
 
+        if len(self.strategies):
+            learner = self.strategies.learner
+            self._seen_since_update.append(
+                learner.policy.completed(learner.samples_of(observations))
+            )
         representations = self.encode(observations.x, learn=True)
         actions = self.head(observations, representations)
         rewards = self.trainer.train_dataloader.send(actions.y_pred)  # type: ignore[union-attr]
@@ -107,20 +151,28 @@ class BaseModel(LightningModule):
             return
         steps = int(self.env_steps)
         # As of the update before, or a curve that ends at 0 would void the last steps.
-        progress = int(self.env_steps_at_update) / self._setting.train_steps
+        start, span = self.schedule_stretch.tolist()
+        progress = max(0, int(self.env_steps_at_update) - start) / span
         self.env_steps_at_update.fill_(steps)
-        lr = self.options.lr.value(progress=progress, steps=steps)
-        grad_norm = self.optimizer.step(loss.loss, torch.tensor(lr))
-        terms = {"total_loss": loss.loss.item(), "grad_norm": grad_norm.item(), "lr": lr}
+        lr = self.options.lr.value(progress=progress, steps=steps - start)
+        terms = {"total_loss": loss.loss.item(), "lr": lr}
+        for name, term in self.strategies.descend(loss.loss, torch.tensor(lr)).items():
+            terms[name] = term.item()
+        if seen := self._seen_since_update:
+            joined = map_leaves(lambda *each: torch.cat(each), *map(vars, seen))
+            self.strategies.after_update(Samples(**joined))
+            seen.clear()
         for name, metric in loss.metrics.items():
             terms |= asdict(metric) if is_dataclass(metric) else {name: metric.item()}  # type: ignore[arg-type]
         self._setting.log(**terms)
         for logger in self.loggers:
             logger.log_metrics(terms, step=steps)
 
-    def _test_policy(self, observations: Observations, representations: Tensor) -> Distribution:
-        if self.head.nb_tasks == 1 or observations.task_labels is not None:
-            return self.head.policy(observations, representations)
+    def _test_choice(self, policy: Distribution) -> Tensor:
+        return policy.mode() if self.options.deterministic else policy.sample(self.test_random)
+
+    def _consensus(self, observations: Observations) -> Distribution:
+        representations = self.encode(observations.x)
         each_task = self.latest_tasks.nonzero().expand(-1, len(representations))
         return consensus(
             [
@@ -128,6 +180,11 @@ class BaseModel(LightningModule):
                 for labels in each_task
             ]
         )
+
+
+def _networks(layout: InputLayout, options: BaseHParams, setting: SettingView) -> nn.ModuleList:
+    encoder = Encoder(layout, options.hidden)
+    return nn.ModuleList([encoder, _make_head(encoder.output_size, options, setting)])
 
 
 def _make_head(inputs: int, options: BaseHParams, setting: SettingView) -> OutputHead:

@@ -35,6 +35,22 @@ class Categorical:
     def entropy(self) -> Tensor:
         return -(self.log_probs.exp() * self.log_probs).sum(1)
 
+    def packed(self) -> Tensor:
+        """Return the distribution as [rows, numbers], for `kl_from`."""
+        return self.log_probs
+
+    def kl_from(self, packed: Tensor) -> Tensor:
+        """Return each row's KL(other || this)."""
+        return (packed.exp() * (packed - self.log_probs)).sum(1)
+
+    def outputs(self) -> Tensor:
+        """Return what the network gave, less any shift that changes nothing."""
+        return self.log_probs - self.log_probs.mean(1, keepdim=True)
+
+    def fisher_coordinates(self) -> Tensor:
+        """Return columns whose squared gradients sum to a row's Fisher information."""
+        return 2 * (self.log_probs / 2).exp()
+
 
 @dataclass(frozen=True)
 class Gaussian:
@@ -56,6 +72,21 @@ class Gaussian:
     def entropy(self) -> Tensor:
         return (self.log_std + 0.5 + _LOG_SQRT_TAU).sum(1)
 
+    def packed(self) -> Tensor:
+        return torch.cat([self.mean, self.log_std], dim=1)
+
+    def kl_from(self, packed: Tensor) -> Tensor:
+        mean, log_std = packed.chunk(2, dim=1)
+        log_ratio, shift = log_std - self.log_std, (mean - self.mean) * (-self.log_std).exp()
+        return (0.5 * ((2 * log_ratio).exp() + shift.square() - 1) - log_ratio).sum(1)
+
+    def outputs(self) -> Tensor:
+        return self.packed()
+
+    def fisher_coordinates(self) -> Tensor:
+        scaled_mean = self.mean * (-self.log_std.detach()).exp()
+        return torch.cat([scaled_mean, math.sqrt(2) * self.log_std], dim=1)
+
 
 class Branched:
     """An independent choice for each branch. Actions have shape [rows, branches]."""
@@ -75,6 +106,18 @@ class Branched:
 
     def entropy(self) -> Tensor:
         return torch.stack([branch.entropy() for branch in self.branches]).sum(0)
+
+    def packed(self) -> Tensor:
+        return torch.cat([branch.packed() for branch in self.branches], dim=1)
+
+    def kl_from(self, packed: Tensor) -> Tensor:
+        return (packed.exp() * (packed - self.packed())).sum(1)
+
+    def outputs(self) -> Tensor:
+        return torch.cat([branch.outputs() for branch in self.branches], dim=1)
+
+    def fisher_coordinates(self) -> Tensor:
+        return torch.cat([branch.fisher_coordinates() for branch in self.branches], dim=1)
 
 
 Distribution = Categorical | Gaussian | Branched

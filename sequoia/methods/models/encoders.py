@@ -1,5 +1,6 @@
 """From observations of any supported space to features."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sequoia.core.errors import UsageError
+from sequoia.core.nested import map_leaves
 
 LARGEST_IMAGE_SIDE = 128
 _IMAGE_FEATURES = 256
@@ -26,14 +28,15 @@ Inputs = tuple[Tensor, ...]
 class InputLayout:
     """Sorts the parts of an observation into one vector and any number of images.
 
-    Discrete parts become one-hot. Images keep their type, so that they are cheap to store.
+    Discrete parts become one-hot. Images keep their type, so that they are cheap to store. Without
+    `cnn`, they are scaled and join the vector.
     """
 
-    def __init__(self, space: spaces.Space) -> None:
-        self._space = space
+    def __init__(self, space: spaces.Space, cnn: bool = True) -> None:
+        self._space, self._cnn = space, cnn
         parts = [part for part, _ in _parts(space, None)]
-        self.vector_size = sum(spaces.flatdim(part) for part in parts if not _is_image(part))
-        self._images = [part for part in parts if _is_image(part)]
+        self._images = [part for part in parts if cnn and _is_image(part)]
+        self.vector_size = sum(map(spaces.flatdim, parts)) - sum(map(spaces.flatdim, self._images))
         self.image_shapes = [_image_shape(part) for part in self._images]
         #: What each image is divided by, to lie within 1.
         self.image_scales = [_scale(part) for part in self._images]
@@ -41,13 +44,23 @@ class InputLayout:
     def __call__(self, x: Any) -> Inputs:
         vectors, images = [], []
         for part, values in _parts(self._space, x):
-            if _is_image(part):
+            if not _is_image(part):
+                vectors += _as_vectors(part, values)
+            elif self._cnn:
                 images.append(_as_image(part, values))
             else:
-                vectors += _as_vectors(part, values)
+                vectors.append(values.flatten(1).float() / _scale(part))
         if not vectors:
             vectors = [images[0].new_zeros((len(images[0]), 0), dtype=torch.float32)]
         return (vectors[0] if len(vectors) == 1 else torch.cat(vectors, dim=1), *images)
+
+    def example(self, device: torch.device) -> Inputs:
+        """Return the inputs of one arbitrary observation."""
+        space = copy.deepcopy(self._space)
+        space.seed(0)
+        return self(
+            map_leaves(lambda part: torch.as_tensor(part, device=device)[None], space.sample())
+        )
 
 
 class Encoder(nn.Module):
@@ -63,12 +76,27 @@ class Encoder(nn.Module):
             self.layers.extend([orthogonal(nn.Linear(inputs, outputs)), nn.Tanh()])
         self.output_size = sizes[-1]
 
+    @property
+    def linear_layers(self) -> list[nn.Linear]:
+        """The layers that the tanh units belong to."""
+        return [layer for layer in self.layers if isinstance(layer, nn.Linear)]
+
     def forward(self, inputs: Inputs) -> Tensor:
+        return self.layers(self._joined(inputs))
+
+    def activations(self, inputs: Inputs) -> list[Tensor]:
+        """Return the output of each tanh layer."""
+        outputs = [self._joined(inputs)]
+        for layer in self.linear_layers:
+            outputs.append(layer(outputs[-1]).tanh())
+        return outputs[1:]
+
+    def _joined(self, inputs: Inputs) -> Tensor:
         vector, *images = inputs
         if images:
             scaled = zip(self.cnns, images, self._image_scales, strict=True)
             vector = torch.cat([vector, *(cnn(image / scale) for cnn, image, scale in scaled)], 1)
-        return self.layers(vector)
+        return vector
 
 
 def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2), copies: int = 1) -> Any:

@@ -30,6 +30,15 @@ class TaskHeads(nn.Module):
 class ActionHead(nn.Module):
     """Turns features into a distribution over an action space."""
 
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+
+    @property
+    def linear(self) -> nn.Linear:
+        """The layer that reads the features."""
+        return next(each for each in self.modules() if isinstance(each, nn.Linear))
+
     def forward(
         self, features: Tensor, labels: Tensor | None = None, mask: Tensor | None = None
     ) -> Distribution:
@@ -47,7 +56,7 @@ class DiscreteHead(ActionHead):
     def __init__(
         self, inputs: int, space: spaces.Discrete | spaces.MultiDiscrete, heads: int
     ) -> None:
-        super().__init__()
+        super().__init__(heads)
         sizes = [space.n] if isinstance(space, spaces.Discrete) else space.nvec.flat
         self.sizes = [int(size) for size in sizes]
         self.start = nn.Buffer(torch.tensor(space.start, dtype=torch.int64), persistent=False)
@@ -69,7 +78,7 @@ class GaussianHead(ActionHead):
     """A Gaussian over a Box, with a deviation that no state changes."""
 
     def __init__(self, inputs: int, space: spaces.Box, heads: int) -> None:
-        super().__init__()
+        super().__init__(heads)
         size = math.prod(space.shape)
         self.is_whole = not np.issubdtype(space.dtype, np.floating)
         self.mean = TaskHeads(inputs, size, heads, gain=0.01)

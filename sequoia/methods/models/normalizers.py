@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from sequoia.methods.models.encoders import Inputs
 
 _LIMIT = 10.0
+# The trace of a unit prior keeps the variance of a first, constant batch above zero.
+_PRIOR_COUNT = 1e-4
 
 
 class RunningMoments(nn.Module):
@@ -16,8 +18,7 @@ class RunningMoments(nn.Module):
         # In float32, a batch would stop moving the mean after some millions of steps.
         self.mean = nn.Buffer(torch.zeros(shape, dtype=torch.float64))
         self.variance = nn.Buffer(torch.ones(shape, dtype=torch.float64))
-        # The trace of a unit prior keeps the variance of a first, constant batch above zero.
-        self.count = nn.Buffer(torch.full((), 1e-4, dtype=torch.float64))
+        self.count = nn.Buffer(torch.full((), _PRIOR_COUNT, dtype=torch.float64))
 
     def update(self, rows: Tensor) -> None:
         rows = rows.double()
@@ -29,6 +30,12 @@ class RunningMoments(nn.Module):
         kept = (1 - share) * (self.variance + share * shift.square())
         self.variance.copy_(kept + share * batch_variance)
         self.mean.add_(share * shift)
+
+    def forget(self) -> None:
+        """Go back to having seen nothing."""
+        self.mean.zero_()
+        self.variance.fill_(1)
+        self.count.fill_(_PRIOR_COUNT)
 
     def scaled(self, values: Tensor) -> Tensor:
         """Divide by the deviation, and clip outliers."""

@@ -1,5 +1,7 @@
 """Everything that PPO carries from one rollout to the next."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -7,22 +9,34 @@ from torch import nn
 from sequoia.core.seeding import RandomStream, derive_seed, seeded_globals
 from sequoia.methods.models.actor_critic import ActorCritic
 from sequoia.methods.models.encoders import InputLayout, Inputs
-from sequoia.methods.models.normalizers import ObservationNormalizer, RewardNormalizer, normalized
+from sequoia.methods.models.normalizers import (
+    ObservationNormalizer,
+    RewardNormalizer,
+    RunningMoments,
+    normalized,
+)
+from sequoia.methods.models.policy import Policy
 from sequoia.methods.optimizer import Optimizer
 from sequoia.methods.ppo.hparams import PPOHParams
 from sequoia.methods.schedule_buffers import ScheduleBuffers
+from sequoia.methods.strategies.learner import Learner
+from sequoia.methods.strategies.stack import StrategyStack
+from sequoia.methods.strategies.strategy import Strategy
 from sequoia.settings import SettingView
 
 
 class Agent(nn.Module):
-    """The networks, optimiser, normalisers, schedule buffers and random streams."""
+    """The networks, optimiser, normalisers, schedule buffers, random streams and strategies."""
 
-    def __init__(self, hparams: PPOHParams, setting: SettingView) -> None:
+    def __init__(
+        self, hparams: PPOHParams, setting: SettingView, strategies: Sequence[Strategy] = ()
+    ) -> None:
         super().__init__()
-        self.layout = InputLayout(setting.observation_space.x)
+        self.layout = InputLayout(setting.observation_space.x, hparams.cnn)
         heads = (setting.nb_tasks or 1) if hparams.multihead else 1
+        build = partial(ActorCritic, self.layout, setting.action_space, hparams.hidden, heads)
         with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
-            self.model = ActorCritic(self.layout, setting.action_space, hparams.hidden, heads)
+            self.model = build()
         self.optimizer = Optimizer(self.model.parameters(), hparams.max_grad_norm)
         self.schedules = ScheduleBuffers(
             {"lr": hparams.lr, "ent_coef": hparams.ent_coef, "clip": hparams.clip}
@@ -40,6 +54,21 @@ class Agent(nn.Module):
         self.random = RandomStream(derive_seed(setting.seed, "training"), setting.device)
         self.test_random = RandomStream(derive_seed(setting.seed, "testing"), setting.device)
         self.to(setting.device)
+
+        model = self.model
+        learner = Learner(
+            setting=setting,
+            layout=self.layout,
+            policy=Policy(self.observation_normalizer, model.actor, model.action_head),
+            optimizer=self.optimizer,
+            bodies=[
+                (model.actor, [model.action_head.linear]),
+                (model.critic, [model.value_head.linear]),
+            ],
+            statistics=[each for each in self.modules() if isinstance(each, RunningMoments)],
+            build=build,
+        )
+        self.strategies = StrategyStack(strategies, learner)
 
     def encode(self, x: Any, *, learn: bool = False) -> Inputs:
         """Turn observations into the networks' inputs. With `learn`, the normaliser sees them."""

@@ -26,6 +26,7 @@ class PPOHParams(Options):
         at_least=1,
         at_most=2**16,
     )
+    cnn: bool = option(True, "Give each image a CNN. Without, its pixels join the vector.")
     normalize_observations: bool = option(False, "Standardise observations by running statistics.")
     normalize_rewards: bool = option(True, "Scale rewards by the deviation of their running sum.")
     multihead: bool = option(False, "Give each task its own last layers. Needs test labels.")

@@ -18,10 +18,10 @@ LOGGED_TERMS = (
     "total_loss",
     "approx_kl",
     "clip_fraction",
-    "grad_norm",
     "lr",
     "ent_coef",
     "clip",
+    "grad_norm",
 )
 
 
@@ -44,7 +44,8 @@ class Iteration:
 
         self.advantages, self.returns = zeros(self.samples), zeros(self.samples)
         self.minibatch_rows = zeros(gradient_steps, self.minibatch_size, dtype=torch.int64)
-        self.terms = zeros(gradient_steps, len(LOGGED_TERMS))
+        self.names = (*LOGGED_TERMS, "penalty") if len(agent.strategies) else LOGGED_TERMS
+        self.terms = zeros(gradient_steps, len(self.names))
         self.minibatch_index = zeros(1, dtype=torch.int64)
         self.stages = (
             self.rollout.collect,
@@ -56,7 +57,9 @@ class Iteration:
         """Collect and train. Return each logged term's mean, which is the only host sync."""
         for stage in self.stages:
             stage()
-        return dict(zip(LOGGED_TERMS, self.terms.double().mean(0).tolist(), strict=True))
+        if len(self.agent.strategies):
+            self.agent.strategies.after_update(self.rollout.samples())
+        return dict(zip(self.names, self.terms.double().mean(0).tolist(), strict=True))
 
     @torch.no_grad()
     def prepare_update(self) -> None:
@@ -101,12 +104,14 @@ class Iteration:
         critic_loss = value_loss(model.value(batch.inputs, batch.labels), returns)
         entropy = policy.entropy().mean()
         total_loss = policy_loss + self.hparams.vf_coef * critic_loss - ent_coef * entropy
-        grad_norm = self.agent.optimizer.step(total_loss, lr)
+        step_terms = self.agent.strategies.descend(total_loss, lr).values()
 
         with torch.no_grad():
             approx_kl = (ratios - 1 - log_ratios).mean()
             clip_fraction = ((ratios - 1).abs() > clip).float().mean()
             losses = [policy_loss, critic_loss, entropy, total_loss]
-            terms = torch.stack([*losses, approx_kl, clip_fraction, grad_norm, lr, ent_coef, clip])
+            terms = torch.stack(
+                [*losses, approx_kl, clip_fraction, lr, ent_coef, clip, *step_terms]
+            )
             self.terms.index_copy_(0, self.minibatch_index, terms[None])
             self.minibatch_index += 1

@@ -10,9 +10,10 @@ from torch import Tensor
 from sequoia.core.capture import Capturer
 from sequoia.core.devices import cpu_threads
 from sequoia.core.errors import RunError, UsageError
-from sequoia.core.method import Method
 from sequoia.core.objects import Observations
 from sequoia.envs import GymDataLoader
+from sequoia.methods.learner_method import LearnerMethod
+from sequoia.methods.models.distributions import Distribution
 from sequoia.methods.ppo.agent import Agent
 from sequoia.methods.ppo.hparams import PPOHParams
 from sequoia.methods.ppo.iteration import Iteration
@@ -24,8 +25,8 @@ _WORK_FOR_A_THREAD = 16_000_000
 
 
 @register_method(name="ppo")
-class PPO(Method, target_setting=RLSetting):
-    """Proximal policy optimisation, fine-tuned from each task to the next."""
+class PPO(LearnerMethod, target_setting=RLSetting):
+    """Proximal policy optimisation. With no strategy, it fine-tunes from task to task."""
 
     HParams = PPOHParams
     hparams: PPOHParams
@@ -46,42 +47,51 @@ class PPO(Method, target_setting=RLSetting):
             )
         self._setting = setting
         self._iteration: Iteration | None = None
-        self.agent = Agent(hparams, setting)
+        self.agent = Agent(hparams, setting, self.strategies)
         self.agent.schedules.restart(sum(map(self._updates_in, setting.fit_steps)))
 
+    def on_task_switch(self, task_id: int | None) -> None:
+        agent = self.agent
+        if self.hparams.restart_schedules or agent.strategies.restarts_schedules:
+            agent.schedules.restart(self._updates_in(agent.strategies.learner.task_budget))
+        if agent.reward_normalizer is not None:
+            agent.reward_normalizer.restart_episodes()
+        with cpu_threads(self._useful_threads()):
+            agent.strategies.begin_task()
+
     def fit(self, train_env: GymDataLoader, valid_env: GymDataLoader) -> None:
-        if self.hparams.restart_schedules:
-            self.agent.schedules.restart(self._updates_in(train_env.steps_left))
-        if self.agent.reward_normalizer is not None:
-            self.agent.reward_normalizer.restart_episodes()
         with cpu_threads(self._useful_threads()):
             while train_env.steps_left:
                 iteration = self._next_iteration(train_env)
                 self.agent.schedules.advance(iteration.samples)
                 self._setting.log(**iteration.run())
+            self.agent.strategies.end_task()
         # The losses are those from before each step, so they cannot vouch for the last one.
         if not all(weight.isfinite().all() for weight in self.agent.parameters()):
             raise RunError("Training diverged in its last update: a weight is not finite.")
 
-    @torch.no_grad()
     def get_actions(self, observations: Observations, action_space: Space) -> Tensor:
-        agent = self.agent
         with cpu_threads(self._useful_threads()):
-            inputs = agent.encode(observations.x)
-            policy = agent.model.policy(inputs, observations.task_labels, observations.action_mask)
-        actions = policy.mode() if self.hparams.deterministic else policy.sample(agent.test_random)
-        return agent.model.action_head.to_env(actions)
+            return self.agent.strategies.test_actions(observations, self._test_choice)
+
+    def dormant_share(self, observations: Observations) -> float | None:
+        return self.agent.strategies.dormant_share(observations)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the weights, optimiser, normalisers, schedule clock and random streams."""
+        """Return the weights, optimiser, normalisers, schedule clock, streams and strategies."""
         return self.agent.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Load a state in place, so that captured functions go on from it. Configure first."""
         self.agent.load_state_dict(state)
 
+    def _test_choice(self, policy: Distribution) -> Tensor:
+        return (
+            policy.mode() if self.hparams.deterministic else policy.sample(self.agent.test_random)
+        )
+
     def _useful_threads(self) -> int:
-        weights = sum(weight.numel() for weight in self.agent.parameters())
+        weights = sum(weight.numel() for weight in self.agent.optimizer.weights)
         work = weights * self._rollout_steps // self.hparams.minibatches
         return max(1, min(work // _WORK_FOR_A_THREAD, torch.get_num_threads()))
 

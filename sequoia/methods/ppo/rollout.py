@@ -12,6 +12,7 @@ from sequoia.core.objects import Batch, Observations, Rewards
 from sequoia.envs import GymDataLoader
 from sequoia.methods.models.encoders import Inputs
 from sequoia.methods.models.heads import DiscreteHead
+from sequoia.methods.models.policy import Samples
 from sequoia.methods.ppo.agent import Agent
 
 Capture = Callable[..., Callable[[], Any]]
@@ -26,6 +27,8 @@ class Decisions(Batch):
     masks: Tensor | None
     actions: Tensor
     log_probs: Tensor
+    #: The vector before it was normalised, if it was and strategies may keep it.
+    raw_vector: Tensor | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,9 @@ class Rollout:
         actions = agent.model.policy(inputs, labels, masks).mode()
         numbers = torch.zeros(env.num_envs, device=env.device)
         flags = numbers.bool()
-        self.decisions = self._over_time(Decisions(inputs, labels, masks, actions, numbers))
+        self._keeps_raw = agent.observation_normalizer is not None and len(agent.strategies) > 0
+        raw = inputs[0] if self._keeps_raw else None
+        self.decisions = self._over_time(Decisions(inputs, labels, masks, actions, numbers, raw))
         self.outcomes = self._over_time(Outcomes(numbers, flags, flags, inputs))
 
         if env.is_native:
@@ -63,6 +68,12 @@ class Rollout:
             self._captured_act = capture(self._act_on_copy)
             self._captured_record = capture(self._record_copy)
             self.collect = self._collect_on_host
+
+    def samples(self) -> Samples:
+        """Return the rollout's observations, one step after the other."""
+        seen = self.decisions.map(lambda each: each.flatten(0, 1))
+        vector = seen.inputs[0] if seen.raw_vector is None else seen.raw_vector
+        return Samples((vector, *seen.inputs[1:]), seen.labels, seen.masks)
 
     def _observe(self) -> Observations:
         seen, head = self.env.observe(), self.agent.model.action_head
@@ -95,9 +106,9 @@ class Rollout:
         labels, masks = observations.task_labels, observations.action_mask
         policy = self.agent.model.policy(inputs, labels, masks)
         actions = policy.sample(self.agent.random)
-        self._store(
-            self.decisions, Decisions(inputs, labels, masks, actions, policy.log_prob(actions))
-        )
+        raw = self.agent.layout(observations.x)[0] if self._keeps_raw else None
+        log_probs = policy.log_prob(actions)
+        self._store(self.decisions, Decisions(inputs, labels, masks, actions, log_probs, raw))
         return self.agent.model.action_head.to_env(actions)
 
     def _record(self, came: Rewards) -> None:

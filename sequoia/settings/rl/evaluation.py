@@ -3,6 +3,7 @@
 import math
 from contextlib import closing
 from dataclasses import replace
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -16,6 +17,25 @@ from sequoia.envs.scores import FirstEpisodes
 
 #: Where an environment has no episode limit, a test episode this long is taken to be endless.
 LONGEST_UNLIMITED_EPISODE = 100_000
+
+
+class PeriodicScores:
+    """Each task's mean test return at the multiples of `every` steps of the task schedule."""
+
+    def __init__(self, every: int | None) -> None:
+        self._every = every
+        self.steps: list[int] = []
+        self.scores: list[list[float]] = []
+
+    def is_due(self, *, before: int) -> bool:
+        """Tell whether a point before the given step still lacks its scores."""
+        return self._every is not None and self._every * (len(self.steps) + 1) < before
+
+    def fill(self, returns: list[list[float]], *, before: int) -> None:
+        """Let one test stand for all such points, between which nothing was learned."""
+        while self._every is not None and self.is_due(before=before):
+            self.steps.append(self._every * (len(self.steps) + 1))
+            self.scores.append([fmean(task) for task in returns])
 
 
 def evaluate(

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from sequoia.core.component import Component
 from sequoia.core.devices import resolve_device
-from sequoia.core.errors import UsageError, shown
+from sequoia.core.errors import NotApplicable, UsageError, shown
 from sequoia.core.method import Method
-from sequoia.core.options import options_as_json, read_option
-from sequoia.core.setting_options import RLSettingOptions
+from sequoia.core.options import as_json, options_as_json, read_option
+from sequoia.core.setting_options import DEFAULT_VALID_PERCENT, RLSettingOptions
+from sequoia.results import BenchmarkRecord
+from sequoia.settings.rl.benchmarking import adopt_presets, record_of
 
 if TYPE_CHECKING:
     from sequoia.settings.rl.setting import RLSetting
-
-DEFAULT_VALID_PERCENT = 10
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Plan:
     phases: tuple[Phase, ...]
     #: Every option of the Setting and the Method, as JSON.
     config: dict[str, Any]
+    benchmark: BenchmarkRecord | None
 
     @property
     def train_steps(self) -> int:
@@ -48,7 +50,13 @@ class Plan:
 
 
 def plan_run(setting: RLSetting, method: Method) -> Plan:
-    """Resolve what the Setting left open, or raise a `UsageError` if the pair cannot run."""
+    """Resolve what the Setting left open, and fill in the Method's presets.
+
+    Raise a `UsageError` if the pair cannot run.
+    """
+    if not isinstance(method, Method):
+        raise UsageError(f"A Setting applies to an instance of a Method, not to {shown(method)}.")
+    presets = adopt_presets(setting, method)
     _check_fit(setting, method)
     schedule, device = setting.schedule, resolve_device(setting.device)
     batch_size = setting.batch_size or read_option(
@@ -77,6 +85,8 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
     )
 
     resolved = {
+        "benchmark": setting.benchmark and setting.benchmark.source,
+        "dataset": as_json(setting.resolved_dataset),
         "nb_tasks": nb_tasks,
         "train_steps_per_task": steps_per_task,
         "valid_steps_per_task": valid_steps,
@@ -84,39 +94,56 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
         "max_episode_steps": setting.family.max_episode_steps,
         "device": str(device),
     }
-    config = {
+    config: dict[str, Any] = {
         "setting": {"name": setting.name} | options_as_json(setting) | resolved,
         "method": _describe(method),
     }
-    return Plan(setting, device, batch_size, phases, config)
+    if setting.benchmark:
+        # A user's benchmark file may be edited between two runs.
+        config["benchmark_fingerprint"] = setting.benchmark.fingerprint
+    record = setting.benchmark and record_of(setting, valid_steps, presets)
+    return Plan(setting, device, batch_size, phases, config, record)
 
 
 def _describe(method: Method) -> dict[str, Any]:
-    hparams, method_class = getattr(method, "hparams", None), type(method)
-    described = {
-        "name": method.get_name(),
-        "options": options_as_json(hparams) if dataclasses.is_dataclass(hparams) else {},
-    }
-    # Built-in Methods go by name alone, so that stored runs outlast a move of their code.
-    if not method_class.__module__.startswith("sequoia."):
-        described["class"] = f"{method_class.__module__}:{method_class.__qualname__}"
-        described["arguments"] = method._other_arguments
+    described: dict[str, Any] = {"name": method.full_name(), "options": _options_of(method)}
+    if path := _path_of(method):
+        described |= {"class": path, "arguments": method._other_arguments}
+    for strategy in method.components()[1:]:
+        name = strategy.get_name()
+        described.setdefault("strategies", {})[name] = _options_of(strategy)
+        if path := _path_of(strategy):
+            described.setdefault("strategy_classes", {})[name] = path
+        if strategy._other_arguments:
+            described.setdefault("strategy_arguments", {})[name] = strategy._other_arguments
     return described
 
 
+def _options_of(component: Component) -> dict[str, Any]:
+    hparams = getattr(component, "hparams", None)
+    return options_as_json(hparams) if dataclasses.is_dataclass(hparams) else {}
+
+
+def _path_of(component: Component) -> str | None:
+    # Built-in ones go by name alone, so that stored runs outlast a move of their code.
+    module, name = type(component).__module__, type(component).__qualname__
+    return None if module.startswith("sequoia.") else f"{module}:{name}"
+
+
 def _check_fit(setting: RLSetting, method: Method) -> None:
-    if not isinstance(method, Method):
-        raise UsageError(f"A Setting applies to an instance of a Method, not to {shown(method)}.")
     if not method.is_applicable(setting):
         target = getattr(method.target_setting, "name", None)
-        scope = f" It is for {target} and its descendants." if target else ""
-        raise UsageError(f"The Method {method.get_name()} does not apply to {setting.name}.{scope}")
+        reason = f"It is for {target} and its descendants." if target else ""
+        if isinstance(setting, method.target_setting or object):
+            reason = method.refusal(type(setting)) or ""
+        message = f"The Method {method.full_name()} does not apply to {setting.name}. {reason}"
+        raise NotApplicable(message.strip())
     for kind, space, supported in (
         ("observations", setting.family.observation_space, method.supported_observation_spaces),
         ("actions", setting.family.action_space, method.supported_action_spaces),
     ):
         if supported is not None and not isinstance(space, supported):
-            raise UsageError(
+            raise NotApplicable(
                 f"The Method {method.get_name()} handles "
                 f"{' or '.join(each.__name__ for each in supported)} {kind}, "
                 f"and those of {setting.family.name} are {type(space).__name__}."

@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from sequoia.core.capture import Capturer, is_recording
 from sequoia.core.devices import describe_hardware, describe_versions
 from sequoia.core.errors import RunError, UsageError, shown
@@ -20,7 +22,7 @@ from sequoia.envs.scores import TrainingCurves
 from sequoia.envs.task_sources import TaskClock
 from sequoia.results import Results, TrainingCurve
 from sequoia.settings.monitor import Monitor
-from sequoia.settings.rl.evaluation import evaluate
+from sequoia.settings.rl.evaluation import PeriodicScores, evaluate
 from sequoia.settings.rl.plan import Phase, Plan
 from sequoia.settings.view import SettingView
 
@@ -45,9 +47,14 @@ class Run:
             self._clock,
             stepwise=plan.setting.assumptions.task_change == "stepwise",
         )
-        self._train_budget = StepBudget("training", granted=0, on_spend=self._report_steps)
+        self._train_budget = StepBudget(
+            "training", granted=0, before_spend=self._test_if_due, on_spend=self._report_steps
+        )
         self._valid_budget = StepBudget("validation", granted=0)
         self._test_returns: list[list[list[float]]] = []
+        self._periodic = PeriodicScores(plan.setting.eval_every)
+        self._dormant_shares: list[Any] = []
+        self._phase = plan.phases[0]
         self._test_steps = 0
         self._log_lines: list[dict[str, Any]] = []
 
@@ -59,10 +66,11 @@ class Run:
             self._method.configure(self._view())
             for monitor in self._monitors:
                 monitor.on_start(self._plan.train_steps)
-            self._test()
+            self._test_returns.append(self._test())
             for phase in self._plan.phases:
+                self._phase = phase
                 self._fit(phase)
-                self._test()
+                self._test_after_fit()
         return self._results()
 
     def _open_envs(self, open_envs: ExitStack) -> None:
@@ -79,7 +87,7 @@ class Run:
         self._valid_env = GymDataLoader(EnvDataset(self._valid, self._valid_budget))
 
     def _fit(self, phase: Phase) -> None:
-        self._announce("Training" if phase.task is None else f"Training task {phase.task}")
+        self._announce_training()
         self._clock.enter(phase.start, phase.end)
         self._capturer.phase += 1
         self._train.reset()
@@ -95,15 +103,31 @@ class Run:
         self._valid_budget.grant(0)
         self._raise_if_faulty()
 
-    def _test(self) -> None:
+    def _test_if_due(self, steps: int) -> None:
+        """Test before `steps` steps that would pass a point of the `eval_every` grid."""
+        reached = self._phase.start + self._train_budget.spent + steps
+        if self._periodic.is_due(before=reached):
+            self._periodic.fill(self._test(), before=reached)
+            self._announce_training()
+
+    def _test_after_fit(self) -> None:
+        self._test_returns.append(self._test())
+        self._periodic.fill(self._test_returns[-1], before=self._phase.end + 1)
+        with seeded_globals(0, self._plan.device), torch.no_grad():
+            share = self._method.dormant_share(self._train.observe())
+        if share is not None and not 0 <= (share := float(share)) <= 1:
+            raise UsageError(f"dormant_share must be from 0 to 1, or None, not {share}.")
+        self._dormant_shares.append(share)
+
+    def _test(self) -> list[list[float]]:
         self._announce("Testing")
         setting = self._setting
         request = self._request("test", setting.assumptions.labels_in_testing)
         returns, steps = evaluate(
             self._method, setting.family, request, setting.test_episodes_per_task
         )
-        self._test_returns.append(returns)
         self._test_steps += steps
+        return returns
 
     def _log(self, **terms: Any) -> None:
         if is_recording():
@@ -174,6 +198,11 @@ class Run:
             ],
             tasks=as_json(schedule.tasks),
             task_starts=list(schedule.starts) if self._is_ordered else None,
+            task_change=self._setting.assumptions.task_change,
+            benchmark=self._plan.benchmark,
+            periodic_steps=self._periodic.steps,
+            periodic_scores=self._periodic.scores,
+            dormant_shares=None if None in self._dormant_shares else self._dormant_shares,
             env_steps={
                 "train": self._train_budget.total_spent,
                 "valid": self._valid_budget.total_spent,
@@ -193,6 +222,10 @@ class Run:
 
     def _elapsed(self) -> float:
         return time.perf_counter() - self._started
+
+    def _announce_training(self) -> None:
+        task = self._phase.task
+        self._announce("Training" if task is None else f"Training task {task}")
 
     def _announce(self, stage: str) -> None:
         for monitor in self._monitors:

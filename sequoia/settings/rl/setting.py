@@ -12,7 +12,9 @@ from sequoia.core.errors import UsageError
 from sequoia.core.method import Method
 from sequoia.core.seeding import derive_seed
 from sequoia.core.setting_options import (
+    DEFAULT_DATASET,
     DEFAULT_STEPS_PER_TASK,
+    MOST_PERIODIC_TESTS,
     MOST_ROWS,
     MOST_TASKS,
     RLSettingOptions,
@@ -23,6 +25,7 @@ from sequoia.envs.family import EnvFamily
 from sequoia.envs.tasks import TaskSchedule, split_schedule
 from sequoia.results import Results
 from sequoia.settings.base import Setting
+from sequoia.settings.benchmarks import read_benchmark
 from sequoia.settings.monitor import Monitor
 from sequoia.settings.rl.plan import plan_run
 from sequoia.settings.rl.run import Run
@@ -39,27 +42,42 @@ class RLSetting(RLSettingOptions, Setting):
         if not hasattr(self, "assumptions"):
             raise UsageError(f"{self.name} is abstract. Choose one such as ContinualRLSetting.")
         super().__post_init__()
-        object.__setattr__(self, "dataset", read_dataset(self.dataset))
+        object.__setattr__(self, "benchmark", read_benchmark(self.benchmark))
+        unset = means_unset(self.dataset)
+        object.__setattr__(self, "dataset", None if unset else read_dataset(self.dataset))
         check_backend(self.backend, resolve_device(self.device))
         # Read now, so that mistakes show at once and later edits to the caller's schedule do not.
         object.__setattr__(self, "train_task_schedule", self._read_schedule())
         test_rows = len(self.schedule.tasks) * self.test_episodes_per_task
         check_range("nb_tasks * test_episodes_per_task", test_rows, at_most=MOST_ROWS)
+        if self.eval_every is not None:
+            self._check_eval_every(self.eval_every)
 
     def apply(self, method: Method, *, monitors: Iterable[Monitor] = ()) -> Results:
         """Train and test `method`, and return what was measured."""
         return Run(plan_run(self, method), method, list(monitors)).execute()
 
+    @property
+    def resolved_dataset(self) -> Any:
+        """The dataset that was given, or else the benchmark's or the default."""
+        return self.dataset or (self.benchmark.dataset if self.benchmark else DEFAULT_DATASET)
+
     @cached_property
     def family(self) -> EnvFamily:
         """The environment of all tasks, with this Setting's episode limit."""
-        return family_of(self.dataset, self.max_episode_steps)
+        limit = self.max_episode_steps
+        if limit is None and self._has_the_benchmarks_dataset:
+            limit = self.benchmark.max_episode_steps
+        return family_of(self.resolved_dataset, limit)
 
     @cached_property
     def schedule(self) -> TaskSchedule:
         """The tasks, sampled or given, and the step at which each starts."""
-        if self.train_task_schedule is None:
-            count, starts = self.nb_tasks or self.family.default_nb_tasks, None
+        if self.train_task_schedule is None and self._has_the_benchmarks_dataset:
+            tasks, starts = self.benchmark.first_tasks(self.nb_tasks), None
+        elif self.train_task_schedule is None:
+            default = len(self.benchmark.tasks) if self.benchmark else self.family.default_nb_tasks
+            count, starts = self.nb_tasks or default, None
             tasks = self.family.sample_tasks(count, derive_seed(self.seed, "tasks"))
         else:
             tasks, starts = split_schedule(self.train_task_schedule)
@@ -71,7 +89,8 @@ class RLSetting(RLSettingOptions, Setting):
         self.family.check_tasks(tasks, smooth=self.assumptions.task_change == "smooth")
 
         spacing = math.ceil(starts[-1] / (len(starts) - 1)) if starts and starts[1:] else None
-        steps_per_task = self.train_steps_per_task or spacing or DEFAULT_STEPS_PER_TASK
+        usual = self.benchmark.train_steps_per_task if self.benchmark else DEFAULT_STEPS_PER_TASK
+        steps_per_task = self.train_steps_per_task or spacing or usual
         total_steps = steps_per_task * len(tasks)
         check_range("nb_tasks * train_steps_per_task", total_steps, at_most=LARGEST_INTEGER)
         starts = starts or list(range(0, total_steps, steps_per_task))
@@ -82,9 +101,23 @@ class RLSetting(RLSettingOptions, Setting):
             )
         return TaskSchedule(tuple(tasks), tuple(starts), total_steps)
 
+    @property
+    def _has_the_benchmarks_dataset(self) -> bool:
+        return self.benchmark is not None and self.dataset in (None, self.benchmark.dataset)
+
     def _read_schedule(self) -> Any:
         if means_unset(self.train_task_schedule):
             return None
         tasks, starts = split_schedule(self.train_task_schedule)
         tasks = [self.family.read_task(task, index) for index, task in enumerate(tasks)]
         return tasks if starts is None else dict(zip(starts, tasks, strict=True))
+
+    def _check_eval_every(self, steps: int) -> None:
+        total = self.schedule.total_steps
+        if steps > total:
+            raise UsageError(f"eval_every is {steps:,}, but training ends at {total:,} steps.")
+        if total // steps > MOST_PERIODIC_TESTS:
+            raise UsageError(
+                f"eval_every is {steps:,}, which makes {total // steps:,} tests in {total:,} "
+                f"steps. The most is {MOST_PERIODIC_TESTS:,}."
+            )

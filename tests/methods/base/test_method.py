@@ -8,7 +8,7 @@ import torch
 from sequoia import RunError, UsageError
 from sequoia.core.objects import Observations
 from sequoia.methods import BaseMethod
-from sequoia.methods.registry import find_method
+from sequoia.methods.registry import METHODS
 from sequoia.settings import IncrementalRLSetting, MultiTaskRLSetting, TraditionalRLSetting
 from sequoia.settings.rl.tree import SETTINGS
 from tests.helpers import assert_same_state, on_gpu, small, without_times
@@ -41,7 +41,7 @@ def changed_heads(before, after, tasks):
 
 
 def test_it_is_registered():
-    assert find_method("base") is BaseMethod
+    assert METHODS.find("base") is BaseMethod
 
 
 @pytest.mark.parametrize("device", ["cpu", on_gpu("cuda")])

@@ -1,0 +1,64 @@
+"""What Methods and strategies share: a name, and options that become flags."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from sequoia.core.errors import UsageError
+from sequoia.core.names import resolve_keys
+from sequoia.core.options import Options, as_json, given_options, option_names, with_presets
+
+
+class Component:
+    """The fields of a nested `HParams` dataclass become keywords, flags and keys in files."""
+
+    HParams: ClassVar[type[Any]] = Options
+    _other_arguments: dict[str, Any]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        hparams = cls.HParams
+        declared = vars(hparams).get("__annotations__") and "__dataclass_fields__" not in vars(
+            hparams
+        )
+        if declared or not dataclasses.is_dataclass(hparams):
+            raise UsageError(f"{cls.__name__}.HParams needs the decorator @dataclass(frozen=True).")
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Kept so that a run folder can tell two instances of one class apart.
+        component = super().__new__(cls)
+        options = {"hparams", "strategies", *option_names(cls.HParams)}
+        others = {str(i): each for i, each in enumerate(args) if not isinstance(each, cls.HParams)}
+        others |= {name: each for name, each in kwargs.items() if name not in options}
+        vars(component)["_other_arguments"] = {name: as_json(each) for name, each in others.items()}
+        return component
+
+    def __init__(self, hparams: Any = None, **options: Any) -> None:
+        options = resolve_keys(options, option_names(self.HParams), "option")
+        if hparams is not None and not dataclasses.is_dataclass(hparams):
+            raise UsageError(
+                f"{type(self).__name__} takes its options by keyword, or as one HParams."
+            )
+        if hparams is None:
+            hparams = self.HParams(**options)
+        elif options:
+            hparams_class: Any = type(hparams)
+            hparams = hparams_class(**given_options(hparams) | options)
+        self.hparams: Any = hparams
+
+    @classmethod
+    def get_name(cls) -> str:
+        """Return the name that this very class was registered under, or else its class name."""
+        return vars(cls).get("_registered_name", cls.__name__)
+
+    def adopt_presets(self, presets: Mapping[str, Mapping[str, Any]]) -> str | None:
+        """Fill the unset options from this class's presets, or its nearest ancestor's.
+
+        Return the name that they were found under. Presets adopted earlier lapse.
+        """
+        names = (each.get_name() for each in type(self).__mro__ if issubclass(each, Component))
+        found = next((name for name in names if name in presets), None)
+        if not isinstance(getattr(self, "hparams", None), Options):
+            return None
+        self.hparams = with_presets(self.hparams, {} if found is None else presets[found])
+        return found

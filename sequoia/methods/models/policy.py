@@ -1,0 +1,53 @@
+"""A learner's way from observations to a distribution over actions, as one module."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from sequoia.core.objects import Batch
+from sequoia.methods.models.distributions import Distribution
+from sequoia.methods.models.encoders import Encoder, Inputs
+from sequoia.methods.models.heads import ActionHead, DiscreteHead
+from sequoia.methods.models.normalizers import ObservationNormalizer, normalized
+
+
+@dataclass(frozen=True, eq=False)
+class Samples(Batch):
+    """Observations as a policy takes them. They are not normalised, so they do not go stale."""
+
+    inputs: Inputs
+    labels: Tensor | None = None
+    masks: Tensor | None = None
+
+    def rows(self, indices: Tensor) -> "Samples":
+        """Pick rows, in a way that can be captured."""
+        return self.map(lambda values: values.index_select(0, indices))
+
+
+class Policy(nn.Module):
+    """Holds a learner's own modules, so it has no state to save."""
+
+    def __init__(
+        self, normalizer: ObservationNormalizer | None, encoder: Encoder, head: ActionHead
+    ) -> None:
+        super().__init__()
+        self.normalizer, self.encoder, self.head = normalizer, encoder, head
+
+    def forward(self, samples: Samples) -> Distribution:
+        return self.head(self.encoder(self.inputs_of(samples)), samples.labels, samples.masks)
+
+    def inputs_of(self, samples: Samples) -> Inputs:
+        """Normalise by the present statistics."""
+        return normalized(samples.inputs, self.normalizer, learn=False)
+
+    def completed(self, samples: Samples) -> Samples:
+        """Fill in absent labels and masks, so that all samples fit the same buffers."""
+        vector, labels, masks = samples.inputs[0], samples.labels, samples.masks
+        if labels is None:
+            labels = vector.new_zeros(len(vector), dtype=torch.int64)
+        if not isinstance(self.head, DiscreteHead):
+            masks = None
+        elif masks is None:
+            masks = vector.new_ones((len(vector), sum(self.head.sizes)), dtype=torch.bool)
+        return Samples(samples.inputs, labels, masks)

@@ -1,0 +1,93 @@
+"""Bounded stores of observations."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from sequoia.core.errors import UsageError
+from sequoia.core.nested import leaves, map_leaves
+from sequoia.core.seeding import RandomStream
+from sequoia.methods.models.policy import Samples
+from sequoia.methods.strategies.periodic import Periodic
+
+
+class SampleStore(nn.Module):
+    """A fixed number of rows, each like `example`'s."""
+
+    def __init__(self, example: Samples, capacity: int, name: str) -> None:
+        super().__init__()
+        self.capacity, self._example = capacity, example
+        try:
+            # Copies of the example, so that even a row that was never written is a valid input.
+            for index, row in enumerate(leaves(vars(example))):
+                self.register_buffer(f"part_{index}", row.repeat_interleave(capacity, 0))
+        except RuntimeError:
+            size = capacity * sum(row.nbytes for row in leaves(vars(example))) / 2**30
+            raise UsageError(f"{name} of {capacity:,} needs {size:,.1f} GiB. Lower it.") from None
+
+    @property
+    def samples(self) -> Samples:
+        buffers = self.buffers()
+        return self._example.map(lambda _: next(buffers))
+
+    def write(self, rows: Tensor, samples: Samples) -> None:
+        def write(buffer: Tensor, values: Tensor) -> None:
+            buffer.index_copy_(0, rows, values)
+
+        map_leaves(write, vars(self.samples), vars(samples))
+
+
+class RecentSamples(SampleStore):
+    """An even sample of the latest steps. One rollout would show only one stage of an episode."""
+
+    def __init__(self, example: Samples, capacity: int, name: str) -> None:
+        super().__init__(example, capacity, name)
+        self._written = 0
+
+    def __len__(self) -> int:
+        return min(self._written, self.capacity)
+
+    def add(self, samples: Samples, span: int, random: RandomStream) -> None:
+        """Take in as many rows as makes the store reach back `span` steps."""
+        given = samples.batch_size
+        count = min(math.ceil(given * self.capacity / span), given, self.capacity)
+        rows = (self._written + torch.arange(count, device=random.device)) % self.capacity
+        self.write(rows, samples.rows(random.permutation(given)[:count]))
+        self._written += count
+
+    def clear(self) -> None:
+        self._written = 0
+
+    def get_extra_state(self) -> int:
+        return self._written
+
+    def set_extra_state(self, state: int) -> None:
+        self._written = state
+
+
+class Consolidating(Periodic):
+    """Looks back, at each act, on a sample of the second half of the steps since the last."""
+
+    recent: RecentSamples
+
+    def consolidate(self, samples: Samples) -> None:
+        raise NotImplementedError
+
+    def keep_recent(self, option: str) -> None:
+        """Make room for as many samples as an option says."""
+        capacity = getattr(self.hparams, option)
+        self.recent = RecentSamples(self.learner.example, capacity, f"{self.get_name()}.{option}")
+
+    def after_update(self, samples: Samples) -> None:
+        self.recent.add(samples, max(1, self.period // 2), self.random)
+        super().after_update(samples)
+
+    def end_task(self) -> None:
+        if self.follows_boundaries:
+            self.act()
+
+    def act(self) -> None:
+        if len(self.recent):
+            self.consolidate(self.recent.samples[: len(self.recent)])
+            self.recent.clear()

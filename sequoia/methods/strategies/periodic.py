@@ -1,0 +1,44 @@
+"""Strategies that act at each announced boundary, or by a clock where there are none."""
+
+from dataclasses import dataclass
+
+from sequoia.core.options import Options, option
+from sequoia.methods.models.policy import Samples
+from sequoia.methods.strategies.strategy import Strategy
+
+USUAL_INTERVAL = 50_000
+_FEWEST_INTERVALS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeriodicHParams(Options):
+    interval: int | None = option(
+        None,
+        "Steps between its acts. Unset: each announced task, or else "
+        f"{USUAL_INTERVAL:,}, or a tenth of a shorter run.",
+        at_least=1,
+    )
+
+
+class Periodic(Strategy):
+    """Calls `act` between tasks, or every `interval` steps."""
+
+    def act(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def follows_boundaries(self) -> bool:
+        return self.hparams.interval is None and self.learner.setting.assumptions.fits_each_task
+
+    @property
+    def period(self) -> int:
+        """The steps from one act to the next."""
+        if self.follows_boundaries:
+            return self.learner.task_budget
+        share = max(1, self.learner.setting.train_steps // _FEWEST_INTERVALS)
+        return self.hparams.interval or min(USUAL_INTERVAL, share)
+
+    def after_update(self, samples: Samples) -> None:
+        steps, period = self.learner.steps, self.period
+        if not self.follows_boundaries and steps // period > (steps - samples.batch_size) // period:
+            self.act()

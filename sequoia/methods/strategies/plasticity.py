@@ -1,0 +1,150 @@
+"""Strategies that keep a learner able to learn. They act on the critic as well."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from sequoia.core.options import Options, option
+from sequoia.methods.models.policy import Samples
+from sequoia.methods.ops.dormancy import DORMANT_BELOW, dormant_units
+from sequoia.methods.strategies.memory import Consolidating
+from sequoia.methods.strategies.periodic import Periodic, PeriodicHParams
+from sequoia.methods.strategies.strategy import Strategy, register_strategy
+from sequoia.settings import Assumptions
+
+
+@register_strategy(name="l2_init")
+class L2Init(Strategy):
+    """Pulls every weight towards its first value.
+
+    Kumar et al. (2023).
+    """
+
+    @dataclass(frozen=True, kw_only=True)
+    class HParams(Options):
+        """The options of L2Init."""
+
+        strength: float = option(0.01, "The weight of half the squared distance.", at_least=0)
+
+    def configure(self) -> None:
+        self.strength = self.scalar(self.hparams.strength)
+        self.first_weights = nn.Buffer(self.learner.weights())
+
+    def penalty(self) -> Tensor:
+        return self.strength / 2 * (self.learner.weights() - self.first_weights).square().sum()
+
+
+class _Renewing(Periodic):
+    """Acts as a task begins, so that the task before is tested on what was learned."""
+
+    order = 1
+
+    def renew(self) -> None:
+        raise NotImplementedError
+
+    def begin_task(self) -> None:
+        if self.follows_boundaries and self.learner.task > 0:
+            self.renew()
+
+    def act(self) -> None:
+        # Too near a test, there would be no time to learn again.
+        if self.learner.task_budget - self.learner.task_steps >= self.period / 2:
+            self.renew()
+
+
+@register_strategy(name="shrink_perturb")
+class ShrinkPerturb(_Renewing):
+    """Moves every weight part of the way to a newly drawn one.
+
+    Ash and Adams (2020).
+    """
+
+    @dataclass(frozen=True, kw_only=True)
+    class HParams(PeriodicHParams):
+        """The options of ShrinkPerturb."""
+
+        strength: float = option(0.5, "The part of the way.", at_least=0, at_most=1)
+
+    def renew(self) -> None:
+        fresh = self.learner.fresh_weights("shrink_perturb")
+        self.learner.set_weights(self.learner.weights().lerp(fresh, self.hparams.strength))
+
+
+@register_strategy(name="reset")
+class Reset(_Renewing):
+    """A fresh learner for each task: new weights, optimiser, normalisers and schedules."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class HParams(PeriodicHParams):
+        """The options of Reset."""
+
+    @property
+    def restarts_schedules(self) -> bool:
+        return self.follows_boundaries
+
+    def refusal(self, assumptions: Assumptions) -> str | None:
+        if assumptions.task_change == "drawn" and self.hparams.interval is None:
+            return (
+                "reset needs tasks that come one after the other. "
+                "With reset.interval, it goes by a clock."
+            )
+        return None
+
+    def renew(self) -> None:
+        self.learner.set_weights(self.learner.fresh_weights("reset"))
+        self.learner.optimizer.forget()
+        for moments in self.learner.statistics:
+            moments.forget()
+
+
+@register_strategy(name="redo")
+class ReDo(Consolidating):
+    """Recycles dormant hidden units: new incoming weights, and outgoing weights of zero.
+
+    Sokar et al. (2023).
+    """
+
+    order = 1
+
+    @dataclass(frozen=True, kw_only=True)
+    class HParams(Options):
+        """The options of ReDo."""
+
+        threshold: float = option(
+            DORMANT_BELOW,
+            "A unit is dormant below this share of its layer's mean activity.",
+            at_least=0,
+            at_most=1,
+        )
+        interval: int = option(10_000, "Steps between its acts.", at_least=1)
+        samples: int = option(512, "Observations that activity is measured on.", at_least=2)
+
+    def configure(self) -> None:
+        self.keep_recent("samples")
+
+    def consolidate(self, samples: Samples) -> None:
+        learner = self.learner
+        if learner.task_steps >= learner.task_budget or samples.batch_size < 2:
+            return
+        weights = learner.weights()
+        recycled = torch.zeros_like(weights, dtype=torch.bool)
+        own, marked = learner.split(weights), learner.split(recycled)
+        fresh = learner.split(learner.fresh_weights("redo"))
+        for encoder, heads in learner.bodies:
+            layers = encoder.linear_layers
+            activations = encoder.activations(learner.policy.inputs_of(samples))
+            readers = [*([layer] for layer in layers[1:]), heads]
+            # From the last layer back, so that a unit's new weights stay cut off from older units.
+            for layer, outputs, reading in reversed(
+                list(zip(layers, activations, readers, strict=False))
+            ):
+                units = dormant_units(outputs, self.hparams.threshold)
+                for parameter in (layer.weight, layer.bias):
+                    own[parameter][units], marked[parameter][units] = fresh[parameter][units], True
+                for reader in reading:
+                    # A saturated unit has acted as a bias, which the reader's own takes over.
+                    own[reader.bias] += own[reader.weight][:, units] @ outputs.mean(0)[units]
+                    own[reader.weight][:, units], marked[reader.weight][:, units] = 0, True
+        learner.set_weights(weights)
+        learner.optimizer.forget_momentum(recycled)

@@ -1,0 +1,94 @@
+"""Strategies that keep observations of earlier tasks, with what the policy did in them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from sequoia.core.options import option
+from sequoia.methods.models.policy import Samples
+from sequoia.methods.strategies.memory import Consolidating, SampleStore
+from sequoia.methods.strategies.periodic import PeriodicHParams
+from sequoia.methods.strategies.strategy import register_strategy
+
+_ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class RehearsalHParams(PeriodicHParams):
+    memory: int = option(8192, "Observations kept, of all tasks together.", at_least=1)
+    batch: int = option(256, "Observations rehearsed in each gradient step.", at_least=1)
+
+
+class Rehearsing(Consolidating):
+    """A reservoir in which every task, or every interval, has the same expected share."""
+
+    def configure(self) -> None:
+        learner, size = self.learner, self.hparams.memory
+        self.keep_recent("memory")
+        self.memory = SampleStore(learner.example, size, f"{self.get_name()}.memory")
+        self.targets = nn.Buffer(learner.policy(learner.example).packed().repeat(size, 1))
+        self.strength = self.scalar(self.hparams.strength)
+        self.consolidations = self.scalar(0)
+
+    def consolidate(self, samples: Samples) -> None:
+        self.consolidations += 1
+        replaced = self.random.uniform(self.memory.capacity) * self.consolidations < 1
+        (slots,) = replaced.nonzero(as_tuple=True)
+        order = self.random.permutation(samples.batch_size)
+        sources = order[torch.arange(len(slots), device=slots.device) % len(order)]
+        for start in range(0, len(slots), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            chosen = samples.rows(sources[part])
+            self.memory.write(slots[part], chosen)
+            self.targets.index_copy_(0, slots[part], self.learner.policy(chosen).packed())
+
+    def divergence(self) -> Tensor:
+        """Return the mean KL from the kept outputs on a batch; 0 while there are none."""
+        rows = self.random.integers(self.memory.capacity, self.hparams.batch)
+        policy = self.learner.policy(self.memory.samples.rows(rows))
+        divergence = policy.kl_from(self.targets.index_select(0, rows)).mean()
+        return self.consolidations.clamp(max=1) * divergence
+
+
+@register_strategy(name="clone")
+class Clone(Rehearsing):
+    """Behaviour cloning: keeps the policy's outputs on a bounded memory as they were.
+
+    Wolczyk et al. (2022).
+    """
+
+    @dataclass(frozen=True, kw_only=True)
+    class HParams(RehearsalHParams):
+        """The options of Clone."""
+
+        strength: float = option(1.0, "The weight of the divergence.", at_least=0)
+
+    def penalty(self) -> Tensor:
+        return self.strength * self.divergence()
+
+
+@register_strategy(name="agem")
+class AGEM(Rehearsing):
+    """Averaged gradient episodic memory: drops the part of a gradient that hurts the memory.
+
+    Chaudhry et al. (2019). The memory's loss is the cloning loss, since an on-policy learner's own
+    is not valid on old data.
+    """
+
+    @dataclass(frozen=True, kw_only=True)
+    class HParams(RehearsalHParams):
+        """The options of AGEM."""
+
+        strength: float = option(
+            1.0, "How much of that part goes: 1 projects, 2 reflects.", at_least=0, at_most=2
+        )
+
+    def edit_gradient(self, gradient: Tensor) -> Tensor:
+        weights = list(self.learner.policy.parameters())
+        with torch.enable_grad():
+            parts = torch.autograd.grad(self.divergence(), weights)
+        reference = self.learner.flatten(dict(zip(weights, parts, strict=True)))
+        conflict = (gradient * reference).sum().clamp(max=0)
+        # Just after a consolidation the reference is mere rounding, which the floor ignores.
+        return gradient - self.strength * conflict / (reference.square().sum() + 1e-8) * reference

@@ -1,0 +1,83 @@
+"""The base class of strategies."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from sequoia.core.component import Component
+from sequoia.core.seeding import RandomStream
+from sequoia.methods.models.policy import Samples
+from sequoia.methods.registry import Registry
+from sequoia.methods.strategies.learner import Learner
+from sequoia.settings import Assumptions
+
+
+class Strategy(Component, nn.Module):
+    """Changes how a learner learns, through whichever of the hooks it defines.
+
+    `penalty`, `edit_gradient` and `after_step` run in each gradient step, under capture. So a
+    strategy makes its buffers in `configure`, and from then on updates them in place.
+    """
+
+    needs_boundaries: ClassVar[bool] = False
+    needs_test_labels: ClassVar[bool] = False
+    #: Strategies act in rising order: 0 reads the weights, 1 changes them, 2 has the last word.
+    order: ClassVar[int] = 0
+
+    #: Both are set before `configure`. The stream is the strategy's own.
+    learner: Learner
+    random: RandomStream
+
+    def __init__(self, hparams: Any = None, **options: Any) -> None:
+        nn.Module.__init__(self)
+        Component.__init__(self, hparams, **options)
+
+    @property
+    def restarts_schedules(self) -> bool:
+        """Whether the learner's schedules run anew in each announced task."""
+        return False
+
+    def refusal(self, assumptions: Assumptions) -> str | None:
+        """Return why it cannot work under these assumptions, if it cannot."""
+        if self.needs_boundaries and not assumptions.fits_each_task:
+            return f"{self.get_name()} needs tasks that come one after the other, announced."
+        if self.needs_test_labels and not assumptions.labels_in_testing:
+            return f"{self.get_name()} needs task labels in testing."
+        return None
+
+    def configure(self) -> None:
+        """Make the buffers for a new run."""
+
+    def penalty(self) -> Tensor | None:
+        """Return a term to add to the loss."""
+        return None
+
+    def edit_gradient(self, gradient: Tensor) -> Tensor:
+        """Return the flat gradient to use, which is then clipped."""
+        return gradient
+
+    def after_step(self) -> None:
+        """Act after each optimiser step."""
+
+    def after_update(self, samples: Samples) -> None:
+        """Hear of the observations that the learner has just trained on."""
+
+    def begin_task(self) -> None:
+        """Hear that an announced task begins. `learner.task` counts them from 0."""
+
+    def end_task(self) -> None:
+        """Hear that an announced task has ended, before it is tested."""
+
+    def select_task(self, task: int) -> Mapping[str, Tensor]:
+        """Return the tensors, by their names in `learner.policy`, that a task is tested with."""
+        return {}
+
+    def scalar(self, value: float) -> Tensor:
+        """Return a number as a buffer. Runs that differ only in buffers share compiled code."""
+        return nn.Buffer(torch.full((), float(value), device=self.learner.device))
+
+
+STRATEGIES: Registry[Strategy] = Registry(Strategy, "strategy", "sequoia.strategies")
+register_strategy = STRATEGIES.register

@@ -1,0 +1,121 @@
+"""What a benchmark fixes."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sequoia.core.errors import UsageError, shown
+from sequoia.core.options import Options, as_json, option
+from sequoia.core.setting_options import DEFAULT_STEPS_PER_TASK, MOST_TASKS
+from sequoia.core.values import check_range, means_unset
+from sequoia.envs.families import family_of, read_dataset
+from sequoia.envs.tasks import split_schedule
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Benchmark(Options):
+    """A task sequence and its budget, for any Setting. No run's seed or batch size changes it."""
+
+    name: str = option("", "What Results and boards call it. End it in a version, such as -v1.")
+    description: str = option("", "One line on what changes from task to task.")
+    dataset: Any = option(None, "As a Setting's.")
+    tasks: Any = option(None, "A list with each task's attributes.")
+    train_steps_per_task: int = option(DEFAULT_STEPS_PER_TASK, at_least=1)
+    max_episode_steps: int | None = option(None, at_least=1)
+    random_score: tuple[float, ...] | None = option(
+        None, "A random policy's mean return, which normalises to 0: one, or one for each task."
+    )
+    solved_score: tuple[float, ...] | None = option(None, "The return that normalises to 1.")
+    measures: Literal["retention", "plasticity"] = option(
+        "retention", "The certificate that it is meant to earn."
+    )
+    certify_in: str = option("incremental_rl", "The Setting that its certificate is measured in.")
+    presets: Any = option(None, "Options for learners and strategies, under their names.")
+    presets_tuned: bool = option(True, "Whether the presets were tuned on this benchmark.")
+    certificate: Any = option(None, "What `sequoia certify` wrote for it.")
+    #: The value of `--benchmark` that finds it again.
+    source: str = option("")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.name.strip() or means_unset(self.dataset):
+            raise UsageError("A benchmark needs a name and a dataset.")
+        self._set("source", self.source or self.name)
+        self._set("dataset", read_dataset(self.dataset))
+        family = family_of(self.dataset, self.max_episode_steps)
+        self._set("max_episode_steps", family.max_episode_steps)
+        self._set("tasks", tuple(family.read_task(t, i) for i, t in enumerate(self._given_tasks())))
+        self._read_scores()
+        self._read_presets()
+
+    def __repr__(self) -> str:
+        return f"<Benchmark {self.name}>"
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of everything that a score depends on."""
+        fixed = [self.dataset, self.tasks, self.train_steps_per_task, self.max_episode_steps]
+        text = json.dumps(as_json([*fixed, self.random_score, self.solved_score]), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    @property
+    def valid_certificate(self) -> Mapping[str, Any] | None:
+        """The certificate, unless it was measured on other tasks, budgets or constants."""
+        is_own = isinstance(self.certificate, Mapping) and (
+            self.certificate.get("fingerprint") == self.fingerprint
+        )
+        return self.certificate if is_own else None
+
+    def first_tasks(self, count: int | None) -> list[Any]:
+        """Return the first `count` tasks, or all."""
+        if count is not None and count > len(self.tasks):
+            raise UsageError(
+                f"nb_tasks is {count}, but {self.name} has {len(self.tasks)} tasks. For a longer "
+                f"sequence, sample one: give the dataset {as_json(self.dataset)} and no benchmark."
+            )
+        return list(self.tasks[:count])
+
+    def _given_tasks(self) -> list[Any]:
+        if means_unset(self.tasks) and isinstance(self.dataset, tuple):
+            return [{}] * len(self.dataset)
+        if not isinstance(self.tasks, list | tuple) or not self.tasks:
+            raise UsageError(f"The tasks of {self.name} must be a list, not {shown(self.tasks)}.")
+        check_range("The number of tasks", len(self.tasks), at_most=MOST_TASKS)
+        return split_schedule(self.tasks)[0]
+
+    def _read_scores(self) -> None:
+        if (self.random_score is None) != (self.solved_score is None):
+            raise UsageError(f"{self.name} must give both random_score and solved_score, or none.")
+        if self.random_score is None or self.solved_score is None:
+            return
+        count = len(self.tasks)
+        for name in ("random_score", "solved_score"):
+            scores = getattr(self, name)
+            if len(scores) not in (1, count):
+                raise UsageError(f"{name} has {len(scores)} numbers, for {count} tasks.")
+            self._set(name, scores * (count // len(scores)))
+        for task, (low, high) in enumerate(zip(self.random_score, self.solved_score, strict=True)):
+            if high <= low:
+                raise UsageError(
+                    f"solved_score must be above random_score. In task {task} they are "
+                    f"{high:g} and {low:g}."
+                )
+
+    def _read_presets(self) -> None:
+        presets = {} if means_unset(self.presets) else self.presets
+        if not isinstance(presets, Mapping) or not all(
+            isinstance(each, Mapping) for each in presets.values()
+        ):
+            raise UsageError(
+                f"presets must hold options under names, as in {{ppo: {{lr: 0.001}}}}, "
+                f"not {shown(presets)}."
+            )
+        self._set("presets", {name: dict(options) for name, options in presets.items()})
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)

@@ -1,0 +1,89 @@
+"""Finding a benchmark by its name, or in a user's file."""
+
+import functools
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from sequoia.core.errors import UsageError, shown
+from sequoia.core.names import fold, resolve_keys, resolve_name
+from sequoia.core.options import option_names
+from sequoia.core.values import means_unset
+from sequoia.core.yaml_files import is_path, read_config
+from sequoia.core.yaml_text import read_yaml
+from sequoia.settings.benchmarks.benchmark import Benchmark
+from sequoia.settings.benchmarks.published import PUBLISHED
+
+_HERE = Path(__file__).parent
+_NOT_IN_FILES = ("name", "source", "certificate")
+
+
+def benchmark_names() -> list[str]:
+    """List the published benchmarks."""
+    return list(PUBLISHED)
+
+
+def read_benchmark(given: Any) -> Benchmark | None:
+    """Return the benchmark for a name, a YAML file or a `Benchmark`; None if it is unset."""
+    if isinstance(given, Benchmark):
+        return given
+    if means_unset(given):
+        return None
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and is_path(given)):
+        return _from_file(Path(given))
+    if not isinstance(given, str):
+        raise UsageError(f"A benchmark is a name, a YAML file or a Benchmark, not {shown(given)}.")
+    return _published(resolve_name(given, PUBLISHED, "benchmark"))
+
+
+def certificate_path(benchmark: Benchmark) -> Path | None:
+    """Return where a benchmark's certificate is looked for; None for one made in Python."""
+    if is_path(benchmark.source):
+        return _certificate_beside(Path(benchmark.source))
+    return (
+        _HERE / "certificates" / f"{benchmark.name}.json" if benchmark.name in PUBLISHED else None
+    )
+
+
+@functools.cache
+def _published(name: str) -> Benchmark:
+    define, tuned_on = PUBLISHED[name]
+    definition = define()
+    file = _HERE / "presets" / f"{tuned_on}.yaml"
+    presets = read_yaml(file.read_text(encoding="utf-8"), file.name)
+    for component, options in definition.pop("presets", {}).items():
+        presets[component] = presets.get(component, {}) | options
+    return Benchmark(
+        name=name,
+        presets=presets,
+        presets_tuned=tuned_on == name,
+        certificate=_read_certificate(_HERE / "certificates" / f"{name}.json"),
+        **definition,
+    )
+
+
+def _from_file(path: Path) -> Benchmark:
+    name, content = read_config(path, "benchmark")
+    if fold(name) in map(fold, PUBLISHED):
+        raise UsageError(f"{path} takes the name of the published {name}. Give it its own.")
+    keys = [each for each in option_names(Benchmark) if each not in _NOT_IN_FILES]
+    return Benchmark(
+        name=name,
+        source=str(path if is_path(str(path)) else f"./{path}"),
+        certificate=_read_certificate(_certificate_beside(path)),
+        **resolve_keys(content, keys, f"key in {path}:"),
+    )
+
+
+def _certificate_beside(path: Path) -> Path:
+    return path.expanduser().with_suffix(".certificate.json")
+
+
+def _read_certificate(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        raise UsageError(f"The certificate {path} cannot be read: {error}.") from None

@@ -1,0 +1,73 @@
+"""The published benchmarks. What one fixes never changes: a change gets a new version."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sequoia.envs.native import NATIVE_ENVS
+
+Definition = dict[str, Any]
+
+
+def _cartpole_sensors() -> Definition:
+    return {
+        "description": "Each task wires CartPole's state to 16 sensors anew.",
+        "dataset": "CartPoleSensors-v1",
+        "tasks": NATIVE_ENVS["CartPoleSensors-v1"].sample_tasks(6, seed=1)[1:],
+        "train_steps_per_task": 122_880,
+        "random_score": 22.2,
+        "solved_score": 500,
+    }
+
+
+def _pendulum_sensors() -> Definition:
+    return {
+        "description": "Each task wires Pendulum's observation to 16 sensors anew.",
+        "dataset": "PendulumSensors-v1",
+        "tasks": NATIVE_ENVS["PendulumSensors-v1"].sample_tasks(6, seed=1)[1:],
+        "train_steps_per_task": 204_800,
+        "random_score": -1228,
+        "solved_score": -150,
+    }
+
+
+def _cartpole_offsets() -> Definition:
+    return {
+        "description": "Each task adds a large constant to CartPole's observations.",
+        "dataset": "CartPoleOffsets-v1",
+        "tasks": NATIVE_ENVS["CartPoleOffsets-v1"].sample_tasks(10, seed=1),
+        "train_steps_per_task": 160_000,
+        "random_score": 22.2,
+        "solved_score": 400,
+        "measures": "plasticity",
+    }
+
+
+def _cartpole_physics() -> Definition:
+    names = ("gravity", "masscart", "masspole", "length", "force_mag")
+    rows = [
+        (9.8, 1.0, 0.1, 0.5, 10.0),
+        (9.8, 1.0, 0.1, 1.0, 10.0),
+        (19.6, 1.0, 0.1, 0.5, 10.0),
+        (9.8, 2.0, 0.2, 0.5, 10.0),
+        (9.8, 1.0, 0.1, 0.25, 10.0),
+        (4.9, 0.5, 0.05, 0.75, 10.0),
+        (9.8, 1.0, 0.1, 0.5, 20.0),
+        (14.7, 1.5, 0.15, 0.35, 7.5),
+    ]
+    return {
+        "description": "Each task changes CartPole's gravity, masses, length or force.",
+        "dataset": "CartPole-v1",
+        "tasks": [dict(zip(names, row, strict=True)) for row in rows],
+        "train_steps_per_task": 81_920,
+        "random_score": 22.2,
+        "solved_score": 500,
+    }
+
+
+#: Each benchmark's definition, and the benchmark that its presets were tuned on.
+PUBLISHED: dict[str, tuple[Callable[[], Definition], str]] = {
+    "cartpole-sensors-v1": (_cartpole_sensors, "cartpole-sensors-v1"),
+    "pendulum-sensors-v1": (_pendulum_sensors, "pendulum-sensors-v1"),
+    "cartpole-offsets-v1": (_cartpole_offsets, "cartpole-offsets-v1"),
+    "cartpole-physics-v1": (_cartpole_physics, "cartpole-sensors-v1"),
+}
