@@ -1,0 +1,106 @@
+"""A leaderboard, its boards and their rows."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sequoia.experiments.leaderboard.runs import RANKED_BY, FinishedRun
+from sequoia.results.statistics import Interval, probability_of_improvement
+
+#: Rows compared in every pair. More would grow with the square, and fit no page.
+MOST_COMPARED_ROWS = 20
+
+
+@dataclass(kw_only=True)
+class Row:
+    """One Method with one set of options, over its seeds."""
+
+    method: str
+    options: dict[str, Any]
+    #: The Method's name, with the options that tell it from other rows of that name.
+    label: str
+    #: One for each finished seed, in the order of the seeds.
+    runs: list[FinishedRun] = field(repr=False)
+    #: Each failed seed's error.
+    failed_seeds: dict[int, str]
+    unfinished_seeds: list[int]
+    missing_seeds: list[int]
+    #: The mean over the seeds of each metric that all of them define.
+    metrics: dict[str, Interval]
+    undefined_metrics: dict[str, str]
+    #: The interquartile mean of the final performance. None, like `rank`, with no finished run.
+    iqm: Interval | None
+    #: The mean `train_steps`, `valid_steps` and `wall_seconds` of a run.
+    costs: dict[str, float]
+    presets: str | None
+    #: Runs the first seed again. Where it is None, `no_command` says why.
+    command: str | None
+    no_command: str | None
+    #: The best and the worst rank that the seeds allow. They differ in a tie.
+    rank: tuple[int, int] | None = None
+    #: The probability of improvement over the row below.
+    beats_next: float | None = None
+
+    @property
+    def seeds(self) -> list[int]:
+        """The seeds that finished."""
+        return [run.identity.seed for run in self.runs]
+
+    @property
+    def scores(self) -> list[float]:
+        """The final performance of each of `seeds`."""
+        return [run.score for run in self.runs]
+
+    @property
+    def mean(self) -> Interval | None:
+        """The mean final performance, by which the rows are ordered."""
+        return self.metrics.get(RANKED_BY)
+
+
+@dataclass(kw_only=True)
+class Board:
+    """The rows that met the same Setting, tasks and budget, best first."""
+
+    title: str
+    #: The `setting`, `benchmark`, `fingerprint`, `modified` and options that its runs share.
+    conditions: dict[str, Any]
+    is_normalized: bool
+    #: The seeds that any of its rows ran or planned.
+    seeds: list[int]
+    rows: list[Row]
+    #: What a reader should know, such as failed seeds and duplicates.
+    notes: list[str]
+
+    @property
+    def ranked_rows(self) -> list[Row]:
+        """The rows with a finished run."""
+        return [row for row in self.rows if row.runs]
+
+    def improvement_matrix(self, most: int = MOST_COMPARED_ROWS) -> list[list[float]]:
+        """The probability that a run of row i beats one of row j, for the first `most` rows."""
+        scores = [row.scores for row in self.ranked_rows[:most]]
+        return [[probability_of_improvement(a, b) for b in scores] for a in scores]
+
+
+@dataclass(kw_only=True)
+class Leaderboard:
+    """Every board that some folders' runs make."""
+
+    boards: list[Board]
+    #: The `setting`, `benchmark`, `method` and `reason` of each pair that a grid did not run.
+    not_applicable: list[dict[str, str]]
+    #: A sentence for each file that could not be used, naming it.
+    skipped_files: list[str]
+
+    def summary(self) -> str:
+        """Return the boards as text tables."""
+        from sequoia.experiments.leaderboard.text_formats import as_terminal_text
+
+        return as_terminal_text(self)
+
+    def write(self, folder: str | Path) -> list[Path]:
+        """Write leaderboard.html, .md, .csv, .tex, .json and .png, and return their paths."""
+        from sequoia.experiments.leaderboard.writing import write_files
+
+        return write_files(self, Path(os.path.expanduser(folder)))

@@ -1,0 +1,92 @@
+"""What the reader of a board is told besides its figures."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from sequoia.experiments.leaderboard.board import Board, Row
+from sequoia.experiments.leaderboard.identity import key_of
+from sequoia.experiments.leaderboard.runs import FinishedRun
+
+_FEWEST_TRUSTED_SEEDS = 5
+_MOST_NAMED = 8
+
+
+def board_notes(board: Board) -> list[str]:
+    """Name the absent seeds, and whatever limits the comparison."""
+    notes = []
+    if board.conditions.get("modified"):
+        notes.append("These runs override the benchmark, and are not comparable with its others.")
+    if few := [row.label for row in board.ranked_rows if len(row.runs) < _FEWEST_TRUSTED_SEEDS]:
+        notes.append(
+            f"With fewer than {_FEWEST_TRUSTED_SEEDS} seeds an interval is too narrow, and with "
+            f"one there is none: {_listed(few)}."
+        )
+    for row in board.rows:
+        notes += _row_notes(row)
+    if untuned := [row.label for row in board.rows if row.presets == "untuned"]:
+        notes.append(f"Presets were not tuned on this benchmark for: {_listed(untuned)}.")
+
+    runs = [run for row in board.rows for run in row.runs]
+    if len(versions := {run.version for run in runs}) > 1:
+        notes.append(f"The runs come from several versions of Sequoia: {_listed(versions)}.")
+    if len(machines := {f"{run.machine} ({run.backend})" for run in runs}) > 1:
+        notes.append(f"Times come from several machines or backends: {_listed(machines)}.")
+    records = [run.identity.benchmark for run in runs if run.identity.benchmark]
+    if len({key_of(record.reference_auc) for record in records if record.reference_auc}) > 1:
+        notes.append("Forward transfer was measured against more than one certificate.")
+    return notes
+
+
+def repeat_notes(label: str, repeats: list[list[FinishedRun]]) -> Iterator[str]:
+    """Tell of the seeds that were found more than once. The first run of each is the one used."""
+    copied = []
+    for kept, *others in repeats:
+        seed = kept.identity.seed
+        if differing := [run for run in others if run.digest != kept.digest]:
+            unused = "; ".join(f"{run.score:.6g} in {run.folder}" for run in differing)
+            yield (
+                f"{label}: the runs of seed {seed} disagree, and one counts: {kept.score:.6g} in "
+                f"{kept.folder}. Left out: {unused}."
+            )
+        elif others:
+            copied.append(seed)
+    if copied:
+        yield f"{label}: duplicates of {seeds_text(copied)} count once."
+
+
+def seeds_text(seeds: Iterable[int]) -> str:
+    """Write seeds briefly.
+
+    >>> seeds_text([0, 1, 2, 7])
+    'seeds 0-2, 7'
+    """
+    ordered, stretches = sorted(seeds), []
+    for _, pairs in itertools.groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        first, *rest = (seed for _, seed in pairs)
+        stretches.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return f"seed{'s' if ordered[1:] else ''} {', '.join(stretches)}"
+
+
+def _row_notes(row: Row) -> Iterator[str]:
+    by_error, by_note = defaultdict(list), defaultdict(list)
+    for seed, error in row.failed_seeds.items():
+        by_error[error].append(seed)
+    for error, seeds in by_error.items():
+        yield f"{row.label}: {seeds_text(seeds)} failed: {error}"
+    if row.failed_seeds and row.runs:
+        yield f"{row.label}: its figures leave out the failed seeds, which may flatter it."
+    for state, seeds in (("unfinished", row.unfinished_seeds), ("missing", row.missing_seeds)):
+        if seeds:
+            yield f"{row.label}: {seeds_text(seeds)} {state}."
+    for run in row.runs:
+        for note in run.notes:
+            by_note[note].append(run.identity.seed)
+    for note, seeds in by_note.items():
+        yield f"{row.label}, {seeds_text({*seeds})}: {note}"
+
+
+def _listed(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    more = f" and {len(ordered) - _MOST_NAMED:,} more" if ordered[_MOST_NAMED:] else ""
+    return "; ".join(ordered[:_MOST_NAMED]) + more

@@ -1,0 +1,149 @@
+"""Finding runs under folders, in any layout."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sequoia.core.errors import UsageError
+from sequoia.experiments.files import read_json
+from sequoia.experiments.leaderboard.identity import Identity, key_of
+from sequoia.experiments.leaderboard.runs import AbsentRun, FinishedRun, summarize
+from sequoia.results import BenchmarkRecord, Results
+from sequoia.results.results import FORMAT_VERSION
+
+_RESULTS, _FAILURE, _CONFIG, _GRID = "results.json", "failure.json", "config.json", "grid.json"
+_SKIPPED_PAIR_KEYS = ("setting", "benchmark", "method", "reason")
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+@dataclass
+class Findings:
+    """What the folders hold."""
+
+    finished: list[FinishedRun] = field(default_factory=list)
+    absent: list[AbsentRun] = field(default_factory=list)
+    #: The pairs of a Setting and a Method that a grid did not run, each with its reason.
+    not_applicable: list[dict[str, str]] = field(default_factory=list)
+    #: A sentence for each file or folder that could not be used, naming it.
+    skipped_files: list[str] = field(default_factory=list)
+
+
+def find_runs(folders: Iterable[Path]) -> Findings:
+    """Read every run under `folders`. Raise `UsageError` for a file of a newer format."""
+    found = Findings()
+    for folder, names in _walk(folders, found.skipped_files):
+        if _GRID in names:
+            _read(folder / _GRID, _add_grid, found)
+        if _RESULTS in names and _read(folder / _RESULTS, _add_finished, found):
+            continue
+        if _FAILURE in names and _read(folder / _FAILURE, _add_failed, found):
+            continue
+        if _CONFIG in names:
+            # Many programs write a config.json, so a foreign one is not worth a word.
+            _read(folder / _CONFIG, _add_unfinished, found, quiet=True)
+    _place_unfinished(found)
+    return found
+
+
+def _walk(folders: Iterable[Path], skipped: list[str]) -> Iterator[tuple[Path, list[str]]]:
+    """Visit each folder once, however many arguments and links lead to it."""
+
+    def skip(error: OSError) -> None:
+        skipped.append(f"{error.filename} cannot be read: {error.strerror}.")
+
+    visited = set()
+    for top in folders:
+        if not os.path.isdir(top):
+            problem = "is not a folder" if os.path.exists(top) else "does not exist"
+            raise UsageError(f"{top} {problem}. Give folders that hold runs.")
+        for folder, inner, names in os.walk(top, onerror=skip, followlinks=True):
+            real = os.path.realpath(folder)
+            if real in visited:
+                inner.clear()
+            else:
+                visited.add(real)
+                inner.sort()
+                yield Path(folder), names
+
+
+def _read(
+    path: Path, add: Callable[[Path, Any, Findings], None], found: Findings, *, quiet: bool = False
+) -> bool:
+    """Add a file's content to the findings, and tell whether that worked."""
+    skipped = [] if quiet else found.skipped_files
+    if not os.path.isfile(path):
+        skipped.append(f"{path} is not a regular file.")
+        return False
+    try:
+        content = read_json(path)
+    except UsageError as error:
+        skipped.append(str(error))
+        return False
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if type(version) is not int or (quiet and "config" not in content):
+        skipped.append(f"{path} was not written by Sequoia.")
+        return False
+    if version > FORMAT_VERSION:
+        # Skipping it would publish a board that lacks a real run.
+        raise UsageError(
+            f"{path} has format_version {version}, and this version of Sequoia reads "
+            f"{FORMAT_VERSION}. Upgrade Sequoia, or leave that folder out."
+        )
+    try:
+        add(path, content, found)
+    except _MALFORMED as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        skipped.append(f"{path} cannot be used: {cause}.")
+        return False
+    return True
+
+
+def _add_finished(path: Path, content: Any, found: Findings) -> None:
+    found.finished.append(summarize(Results.from_json(content), path.parent))
+
+
+def _add_failed(path: Path, content: Any, found: Findings) -> None:
+    found.absent.append(AbsentRun(_identity_of(content), "failed", str(content["error"])))
+
+
+def _add_unfinished(path: Path, content: Any, found: Findings) -> None:
+    identity = Identity(content["config"], None, None)
+    is_damaged = os.path.lexists(path.with_name(_RESULTS))
+    found.absent.append(AbsentRun(identity, "missing" if is_damaged else "unfinished"))
+
+
+def _add_grid(path: Path, content: Any, found: Findings) -> None:
+    planned = [AbsentRun(_identity_of(run), "missing") for run in content["runs"]]
+    pairs = [
+        {key: str(pair[key] or "") for key in _SKIPPED_PAIR_KEYS} for pair in content["skipped"]
+    ]
+    found.absent += planned
+    for pair in pairs:
+        if pair not in found.not_applicable:
+            found.not_applicable.append(pair)
+
+
+def _identity_of(content: Any) -> Identity:
+    record = BenchmarkRecord(**content["benchmark"]) if content["benchmark"] else None
+    return Identity(content["config"], record, content["environment"])
+
+
+def _place_unfinished(found: Findings) -> None:
+    """Give each unfinished run the board of the runs with its Setting, where there is just one."""
+
+    def setting_of(identity: Identity) -> str:
+        return key_of([identity.config["setting"]["name"], identity.setting_options])
+
+    boards: dict[str, dict[str, Identity]] = {}
+    for identity in [run.identity for run in found.absent] + [r.identity for r in found.finished]:
+        if identity.environment is not None:
+            boards.setdefault(setting_of(identity), {})[key_of(identity.conditions)] = identity
+    for index, run in enumerate(found.absent):
+        candidates = list(boards.get(setting_of(run.identity), {}).values())
+        if run.identity.environment is None and len(candidates) == 1:
+            placed = Identity(
+                run.identity.config, candidates[0].benchmark, candidates[0].environment
+            )
+            found.absent[index] = AbsentRun(placed, run.state, run.error)

@@ -1,0 +1,95 @@
+"""A row's command gives that row's scores."""
+
+import subprocess
+from dataclasses import dataclass
+
+import gymnasium
+import pytest
+
+from sequoia import Options, option
+from sequoia.cli.main import main
+from sequoia.experiments import load_results
+from sequoia.experiments.leaderboard import build_leaderboard
+from sequoia.methods import PPO, RandomMethod
+from sequoia.methods.strategies import EWC, L2
+from sequoia.settings import ContinualRLSetting, IncrementalRLSetting
+from tests.experiments.leaderboard.made_runs import store
+from tests.helpers import Scripted, small
+
+
+class Mine(RandomMethod):
+    @dataclass(frozen=True, kw_only=True)
+    class HParams(Options):
+        remark: str = option("")
+        limit: int | None = option(3)
+
+
+class MyStrategy(L2):
+    """Stands for a user's."""
+
+
+def make_cartpole():
+    return gymnasium.make("CartPole-v1")
+
+
+def row_of(results, folder):
+    return build_leaderboard(store(folder, results)).boards[0].rows[0]
+
+
+def small_ppo(*strategies):
+    options = {"horizon": 8, "epochs": 1, "lr": [[0, 0.01], [90, 0.002]], "hidden": (8, 4)}
+    return PPO(strategies=list(strategies), **options)
+
+
+RUNS = {
+    "benchmark and strategies": lambda: (
+        IncrementalRLSetting(
+            benchmark="cartpole-sensors-v1",
+            nb_tasks=2,
+            train_steps_per_task=64,
+            batch_size=4,
+            test_episodes_per_task=2,
+            max_episode_steps=20,
+            seed=3,
+            backend="eager",
+        ),
+        small_ppo(MyStrategy(strength=0.5), EWC(strength=7)),
+    ),
+    "schedule": lambda: (
+        small(ContinualRLSetting, train_task_schedule={0: {}, 40: {"length": 1e-1}}, eval_every=32),
+        Mine(remark="--it's $HOME; `x`", limit=None),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_command_reproduces_the_run(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("sequoia.results.Results.make_plots", lambda _: {})
+    setting, method = RUNS[name]()
+    results = setting.apply(method)
+    command = row_of(results, tmp_path / "runs").command
+    # A real shell takes the quoting apart.
+    words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {command}"], text=True)
+    program, *arguments = words.splitlines()
+    assert (program, main([*arguments, "--output", str(tmp_path / "again")])) == ("sequoia", 0)
+
+    again = load_results(tmp_path / "again")
+    assert again.test_returns == results.test_returns
+    assert again.training_curves == results.training_curves
+    assert again.config["method"] == results.config["method"]
+    (board,) = build_leaderboard(tmp_path).boards
+    assert board.notes[-1].endswith(f"duplicates of seed {setting.seed} count once.")
+
+
+def test_what_flags_cannot_express_gets_a_reason_and_no_command(tmp_path):
+    class Local(Scripted):
+        pass
+
+    for reason, results in {
+        "arguments": small().apply(Scripted(fit=lambda *_: None)),
+        "cannot be imported": small().apply(Local()),
+        "function": small(dataset=make_cartpole, num_workers=0).apply(RandomMethod()),
+    }.items():
+        row = row_of(results, tmp_path / reason)
+        assert row.command is None
+        assert reason in row.no_command
