@@ -1,4 +1,4 @@
-"""The run command's flags. Names are resolved first, and simple-parsing then reads the values.
+"""The commands' flags. Names are resolved first, and simple-parsing then reads the values.
 
 Values stay text here, so that flags, files and Python all go through the options' own reading.
 """
@@ -6,8 +6,8 @@ Values stay text here, so that flags, files and Python all go through the option
 import argparse
 import dataclasses
 import typing
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 import simple_parsing
 
@@ -17,10 +17,18 @@ from sequoia.core.options import Options, option, option_names
 from sequoia.core.setting_options import RLSettingOptions
 
 _USAGE = """sequoia --setting SETTING --method METHOD [options]
-       sequoia list
-       sequoia info NAME"""
+       sequoia COMMAND ..."""
 _ABOUT = """Train a Method through a Setting's tasks, and keep its scores, log and plots.
-`list` names the Settings, Methods and environments, and `info` describes one."""
+
+commands, each with its own --help:
+  list         Name the Settings, benchmarks, Methods, strategies and environments.
+  info         Describe one of them.
+  bench        Run a grid of Settings, benchmarks, Methods and seeds.
+  leaderboard  Rank the runs in some folders.
+  certify      Measure whether a benchmark shows forgetting or a loss of plasticity.
+  sweep        Search for a Method's best options.
+  evaluate     Test the trained Method of a run folder again.
+  gif          Film the trained Method of a run folder on each task."""
 _EPILOG = """A Method's flags carry its name, as in --ppo.lr; `sequoia info ppo` lists them.
 Flags override files. For example:
 
@@ -36,6 +44,21 @@ class RunOptions(Options):
         None, "A Method, with any strategies as in ppo+ewc; a YAML file; or package.module:Class."
     )
     output: str | None = option(None, "The run folder. Unset: a new one under runs/.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    """A command's help, its own options, and those of a Setting that it takes as well."""
+
+    program: str
+    usage: str
+    about: str
+    epilog: str
+    options: type
+    setting_options: Collection[str]
+
+
+RUN = Command("sequoia", _USAGE, _ABOUT, _EPILOG, RunOptions, option_names(RLSettingOptions))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,17 +85,30 @@ def value_of(name: str, arguments: list[str]) -> str | None:
     return value
 
 
-def help_text(components: Mapping[str, type] | None = None) -> str:
+def values_of(name: str, arguments: list[str]) -> list[str]:
+    """Find every value of a flag that takes several, and that may be repeated."""
+    values, is_inside = [], False
+    for argument in arguments:
+        flag, equals, attached = argument.partition("=")
+        if flag.startswith("--") or fold(flag) in (f"_{name}", "_h"):
+            is_inside = fold(flag.lstrip("-")) == name
+            values += [attached] if is_inside and equals else []
+        elif is_inside:
+            values.append(argument)
+    return values
+
+
+def help_text(components: Mapping[str, type] | None = None, command: Command = RUN) -> str:
     """Return the help, with the flags of a Method's components if they are given."""
-    return _make_parser(_groups(components or {})).format_help().rstrip()
+    return _make_parser(command, _groups(command, components or {})).format_help().rstrip()
 
 
-def parse(arguments: list[str], components: Mapping[str, type] | None = None) -> Flags:
-    """Read the flags of a run. `components` has each class of options, under its flags' prefix."""
-    groups = _groups(components or {})
-    known = [
-        f"--{start}{name}" for start, options in groups.values() for name in option_names(options)
-    ]
+def parse(
+    arguments: list[str], components: Mapping[str, type] | None = None, command: Command = RUN
+) -> Flags:
+    """Read a command's flags. `components` has each class of options, under its flags' prefix."""
+    groups = _groups(command, components or {})
+    known = [f"--{group.start}{name}" for group in groups.values() for name in group.names]
     spelled = []
     for argument in arguments:
         flag, equals, attached = argument.partition("=")
@@ -84,9 +120,9 @@ def parse(arguments: list[str], components: Mapping[str, type] | None = None) ->
         # The space stops argparse from taking a value such as -1e-3 for a flag.
         spelled += [f" {value}" for value in values]
 
-    namespace = _make_parser(groups).parse_args(spelled)
+    namespace = _make_parser(command, groups).parse_args(spelled)
     given = {
-        group: _given(vars(getattr(namespace, f"{group}_flags", argparse.Namespace())), *each)
+        group: _given(vars(getattr(namespace, f"{group}_flags", argparse.Namespace())), each)
         for group, each in groups.items()
     }
     run, setting = given.pop("run"), given.pop("setting")
@@ -97,7 +133,7 @@ def parse(arguments: list[str], components: Mapping[str, type] | None = None) ->
 
 class _Parser(simple_parsing.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{' '.join(message.split())}. See `sequoia --help`.")
+        raise UsageError(f"{' '.join(message.split())}. See `{self.prog} --help`.")
 
     def format_help(self) -> str:
         self._preprocessing(args=[])
@@ -112,27 +148,34 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
         return ", ".join(action.option_strings)
 
 
-def _groups(components: Mapping[str, type]) -> dict[str, tuple[str, type]]:
-    return {
-        "run": ("", RunOptions),
-        "setting": ("", RLSettingOptions),
-        **{
-            f"strategy{index}" if index else "method": (f"{prefix}.", hparams)
-            for index, (prefix, hparams) in enumerate(components.items())
-        },
+class _Group(NamedTuple):
+    start: str
+    options: type
+    names: Collection[str]
+    is_the_commands: bool = False
+
+
+def _groups(command: Command, components: Mapping[str, type]) -> dict[str, _Group]:
+    groups = {
+        "run": _Group("", command.options, option_names(command.options), is_the_commands=True),
+        "setting": _Group("", RLSettingOptions, command.setting_options),
     }
+    for index, (prefix, hparams) in enumerate(components.items()):
+        name = f"component{index}" if index else "method"
+        groups[name] = _Group(f"{prefix}.", hparams, option_names(hparams))
+    return groups
 
 
-def _make_parser(groups: Mapping[str, tuple[str, type]]) -> _Parser:
+def _make_parser(command: Command, groups: Mapping[str, _Group]) -> _Parser:
     parser = _Parser(
-        prog="sequoia",
-        usage=_USAGE,
-        description=_ABOUT,
-        epilog=_EPILOG,
+        prog=command.program,
+        usage=command.usage,
+        description=command.about,
+        epilog=command.epilog,
         allow_abbrev=False,
         formatter_class=_Formatter,
     )
-    for group, (start, options) in groups.items():
+    for group, (start, options, names, _) in groups.items():
         fields = [
             (
                 each.name,
@@ -142,7 +185,7 @@ def _make_parser(groups: Mapping[str, tuple[str, type]]) -> _Parser:
                 ),
             )
             for each in dataclasses.fields(options)
-            if each.init
+            if each.name in names
         ]
         if fields:
             as_text = dataclasses.make_dataclass(
@@ -165,17 +208,17 @@ def describe(field: dataclasses.Field[Any]) -> str:
     )
 
 
-def _given(parsed: Mapping[str, list[str] | None], start: str, options: type) -> dict[str, str]:
-    given = {}
+def _given(parsed: Mapping[str, list[str] | None], group: _Group) -> dict[str, str]:
+    given, start, types = {}, group.start, typing.get_type_hints(group.options) if parsed else {}
     for name, words in parsed.items():
         if words is None:
             continue
         words = [word.removeprefix(" ") for word in words]
-        if not words and typing.get_type_hints(options)[name] in (bool, bool | None):
+        if not words and types[name] in (bool, bool | None):
             words = ["true"]
         if not "".join(words).strip():
             raise UsageError(f"--{start}{name} needs a value.")
-        if options is RunOptions and len(words) > 1:
+        if group.is_the_commands and len(words) > 1 and "tuple" not in str(types[name]):
             raise UsageError(f"--{name} takes one value, and got {shown(words)}.")
         # The shell splits a list, or a schedule that holds spaces.
         given[start + name] = " ".join(words)

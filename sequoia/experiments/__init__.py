@@ -1,5 +1,36 @@
-"""Runs that are described by files and kept in folders."""
+"""Runs that are described by files and kept in folders, alone or as grids."""
 
-from sequoia.experiments.run_folder import load_results, run_in_folder
+from typing import TYPE_CHECKING
 
-__all__ = ["load_results", "run_in_folder"]
+from sequoia.envs.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from sequoia.experiments.certify.measuring import certify_benchmark
+    from sequoia.experiments.certify.text import certificate_text
+    from sequoia.experiments.grid.running import GridResults, bench
+    from sequoia.experiments.leaderboard import build_leaderboard
+    from sequoia.experiments.run_folder import load_results, run_in_folder
+
+__all__ = [
+    "GridResults",
+    "bench",
+    "build_leaderboard",
+    "certificate_text",
+    "certify_benchmark",
+    "load_results",
+    "run_in_folder",
+]
+
+# The commands' help and a grid's Ray actors use modules of this package, and need no torch.
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "GridResults": "grid.running",
+        "bench": "grid.running",
+        "build_leaderboard": "leaderboard",
+        "certificate_text": "certify.text",
+        "certify_benchmark": "certify.measuring",
+        "load_results": "run_folder",
+        "run_in_folder": "run_folder",
+    },
+)

@@ -1,0 +1,1 @@
+"""Grids of runs: planned here, trained in worker processes or on Ray, and kept in one folder."""

@@ -1,0 +1,111 @@
+"""The folder that keeps a grid: its lock, its list of runs, and its records of failures."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from sequoia.core.errors import RunError, UsageError, shown
+from sequoia.experiments.files import explaining_failure, read_json, write_json
+from sequoia.experiments.grid.differences import first_difference
+from sequoia.experiments.grid.outcome import Outcome
+from sequoia.experiments.grid.planning import Grid
+from sequoia.experiments.grid.runs import GridRun
+from sequoia.results.results import FORMAT_VERSION
+
+GRID, FAILURE, RESULTS, CONFIG = "grid.json", "failure.json", "results.json", "config.json"
+
+
+@contextmanager
+def locked_folder(output: str | Path) -> Iterator[Path]:
+    """Make the folder, and keep any other grid out of it."""
+    path = Path(os.path.expanduser(output))
+    with ExitStack() as held:
+        with explaining_failure(path, UsageError):
+            path.mkdir(parents=True, exist_ok=True)
+            try:
+                held.enter_context(FileLock(path / ".grid.lock", timeout=0))
+            except Timeout:
+                raise UsageError(f"Another process is running a grid in {path}.") from None
+        yield path
+
+
+def read_stored(path: Path, *keys: str) -> dict[str, Any]:
+    """Read a file that Sequoia wrote, with these keys. Refuse a foreign or a newer one."""
+    content = read_json(path)
+    if not (isinstance(content, dict) and content.keys() >= {"format_version", *keys}):
+        raise UsageError(f"{path} was not written by Sequoia. Choose another output.")
+    if content["format_version"] != FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format_version {shown(content['format_version'])}, "
+            f"and this version of Sequoia reads {FORMAT_VERSION}."
+        )
+    return content
+
+
+def admit(root: Path, grid: Grid) -> None:
+    """Add a grid to the folder's list of runs, unless the folder holds others in their places."""
+    pairs = {Path(run.folder).parent: run for run in grid.runs}
+    for pair, run in pairs.items():
+        _check_seeds(root / pair, run)
+    path = root / GRID
+    stored = read_stored(path, "runs", "skipped") if path.exists() else {"runs": [], "skipped": []}
+    try:
+        runs = {each["folder"]: each for each in stored["runs"] if _still_holds(each, pairs)}
+        skipped = {_pair_of(each): each for each in stored["skipped"]}
+    except (LookupError, TypeError):
+        raise UsageError(f"{path} is damaged. Delete it, and the grid will list anew.") from None
+    runs |= {run.folder: {"folder": run.folder, **run.identity} for run in grid.runs}
+    for run in pairs.values():
+        names = run.config["setting"]["name"], run.config["method"]["name"]
+        skipped.pop((names[0], run.benchmark and run.benchmark["name"], names[1]), None)
+    skipped |= {_pair_of(each): each for each in map(asdict, grid.skipped)}
+    content = {"runs": list(runs.values()), "skipped": list(skipped.values())}
+    with explaining_failure(root, UsageError):
+        write_json(path, {"format_version": FORMAT_VERSION, **content})
+
+
+def is_finished(root: Path, run: GridRun) -> bool:
+    return (root / run.folder / RESULTS).exists()
+
+
+def record(root: Path, run: GridRun, outcome: Outcome) -> None:
+    """Keep a run's failure, or remove the record of an earlier one."""
+    folder = root / run.folder
+    with explaining_failure(folder, RunError):
+        if outcome.error is None:
+            (folder / FAILURE).unlink(missing_ok=True)
+            return
+        folder.mkdir(parents=True, exist_ok=True)
+        cause = {"error": outcome.error, "traceback": outcome.traceback}
+        write_json(folder / FAILURE, {"format_version": FORMAT_VERSION, **run.identity, **cause})
+
+
+def _check_seeds(pair: Path, run: GridRun) -> None:
+    """Check every seed that has started, so that a row never mixes two configurations."""
+    for folder in sorted(pair.glob("seed*")):
+        seed = folder.name.removeprefix("seed")
+        files = [folder / name for name in (RESULTS, CONFIG) if (folder / name).exists()]
+        if not (files and seed.isdecimal()):
+            continue
+        stored = read_stored(files[0], "config")["config"]
+        if difference := first_difference(stored, run.with_seed(int(seed)).config):
+            raise UsageError(
+                f"{folder} holds a different run: {difference}. Choose another output."
+            )
+
+
+def _still_holds(entry: dict[str, Any], pairs: dict[Path, GridRun]) -> bool:
+    """Tell whether a listed run stays. One that never started may have been planned anew."""
+    run = pairs.get(Path(entry["folder"]).parent)
+    return (
+        run is None or run.with_seed(entry["config"]["setting"]["seed"]).config == entry["config"]
+    )
+
+
+def _pair_of(skipped: dict[str, Any]) -> tuple[Any, ...]:
+    return skipped["setting"], skipped["benchmark"], skipped["method"]

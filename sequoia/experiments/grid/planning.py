@@ -1,0 +1,184 @@
+"""Turning Settings, benchmarks and Methods into runs, and into pairs that do not apply."""
+
+import copy
+import functools
+import hashlib
+import itertools
+import json
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from sequoia.core.errors import NotApplicable, UsageError, shown
+from sequoia.core.method import Method
+from sequoia.core.names import resolve_keys
+from sequoia.core.options import option_names
+from sequoia.core.setting_options import RLSettingOptions
+from sequoia.core.yaml_files import is_path
+from sequoia.experiments.config_files import (
+    MethodChoice,
+    SettingChoice,
+    choose_method,
+    choose_setting,
+)
+from sequoia.experiments.grid.runs import GridRun, MethodFactory, build_method
+from sequoia.settings import RLSetting
+from sequoia.settings.benchmarks import read_benchmark
+from sequoia.settings.monitor import Monitor
+from sequoia.settings.rl.plan import plan_run
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A Setting, benchmark and Method that do not go together."""
+
+    setting: str
+    benchmark: str | None
+    method: str
+    reason: str
+
+
+@dataclass
+class Grid:
+    """The runs to train, in order."""
+
+    runs: list[GridRun] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+def plan_grid(
+    settings: Sequence[Any],
+    benchmarks: Sequence[Any],
+    methods: Sequence[Any],
+    seeds: Iterable[int],
+    options: Mapping[str, Any],
+) -> Grid:
+    """Plan every combination. `options` holds a Setting's, and those such as `ppo.lr`."""
+    choices = [read_method(each) for each in methods]
+    known = [
+        name for each in choices if isinstance(each, MethodChoice) for name in each.option_names
+    ]
+    shared = [name for name in option_names(RLSettingOptions) if name not in ("seed", "benchmark")]
+    options = resolve_keys(options, [*shared, *known], "option")
+    setting_options = {name: value for name, value in options.items() if name in shared}
+    factories = [_factory_of(each, options) for each in choices]
+
+    grid, taken = Grid(), dict[str, GridRun]()
+    for setting, benchmark, (method, make) in itertools.product(
+        settings, benchmarks or [None], zip(methods, factories, strict=True)
+    ):
+        choice = with_options(read_setting(setting), benchmark, setting_options)
+        names = _label(choice.setting_class.name, setting), _label(make().full_name(), method)
+        try:
+            run = plan_pair(choice, make)
+        except NotApplicable as reason:
+            name = getattr(choice.options["benchmark"], "name", None)
+            grid.skipped.append(Skipped(names[0], name, names[1], str(reason)))
+            continue
+        tasks = run.benchmark["name"] if run.benchmark else run.environment
+        folder = "/".join(map(safe_name, [names[0], tasks, names[1]]))
+        twins = [each for name, each in taken.items() if name.partition("~")[0] == folder]
+        if all(each.config != run.config for each in twins):
+            folder += f"~{len(twins) + 1}" if twins else ""
+            taken[folder] = replace(run, folder=f"{folder}/seed0")
+    # Seed by seed: workers then start on different graphs to compile, and a grid that is
+    # cut short has as many seeds of each Method.
+    grid.runs = [run.with_seed(seed) for seed in seeds for run in taken.values()]
+    grid.skipped = list(dict.fromkeys(grid.skipped))
+    return grid
+
+
+def plan_pair(choice: SettingChoice, make: MethodFactory) -> GridRun:
+    """Plan seed 0 of one pair, with no folder yet. Raise `NotApplicable` if it cannot run."""
+    setting = choice.build({"seed": 0})
+    method = build_method(make, setting)
+    plan = plan_run(setting, method)
+    _check_accepted(setting, method)
+    dataset = setting.resolved_dataset
+    ids = dataset if isinstance(dataset, tuple) else (dataset,)
+    return GridRun(
+        folder="",
+        # With `auto`, a machine of another kind would train another run.
+        setting=replace(choice, options=choice.options | {"device": str(plan.device)}),
+        make_method=make,
+        config=json.loads(json.dumps(plan.config)),
+        benchmark=asdict(plan.benchmark) if plan.benchmark else None,
+        environment=setting.family.name,
+        component_names={type(each): each.get_name() for each in method.components()},
+        env_specs={id: spec for id, spec in gymnasium.registry.items() if id in ids},
+    )
+
+
+def read_setting(given: Any) -> SettingChoice:
+    """Read a Setting's name, file or class."""
+    if isinstance(given, type) and issubclass(given, RLSetting):
+        return SettingChoice(given, {})
+    if not isinstance(given, str | Path):
+        raise UsageError(f"A grid's Setting is a name, a YAML file or a class, not {shown(given)}.")
+    return choose_setting(str(given))
+
+
+def read_method(given: Any) -> MethodChoice | Method:
+    """Read a Method's name, file or class. An instance stands for itself."""
+    if isinstance(given, Method):
+        return given
+    if isinstance(given, type) and issubclass(given, Method):
+        return MethodChoice(given)
+    if not isinstance(given, str | Path):
+        raise UsageError(
+            f"A grid's Method is a name, a YAML file, a class or an instance, not {shown(given)}."
+        )
+    return choose_method(str(given))
+
+
+def with_options(choice: SettingChoice, benchmark: Any, given: Mapping[str, Any]) -> SettingChoice:
+    """Put a benchmark, if there is one, and other options over those of a Setting's file."""
+    benchmark = read_benchmark(choice.options.get("benchmark") if benchmark is None else benchmark)
+    return replace(choice, options={**choice.options, **given, "benchmark": benchmark})
+
+
+def safe_name(name: str) -> str:
+    """Return a folder's name for any text. Different texts get different names."""
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+@-]{0,99}", name):
+        return name
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:10]
+    # The leading mark keeps it apart from every name that needed no change.
+    return f"_{re.sub(r'[^A-Za-z0-9+-]+', '_', name)[:60].strip('_')}-{digest}"
+
+
+def _label(name: str, given: Any) -> str:
+    is_file = isinstance(given, str | Path) and is_path(str(given))
+    return f"{name}@{Path(given).stem}" if is_file else name
+
+
+def _factory_of(method: MethodChoice | Method, options: Mapping[str, Any]) -> MethodFactory:
+    if isinstance(method, Method):
+        return functools.partial(copy.deepcopy, method)
+    own = {name: value for name, value in options.items() if name in method.option_names}
+    return functools.partial(method.build, own)
+
+
+class _Accepted(Exception):
+    pass
+
+
+class _StopAtStart(Monitor):
+    def on_start(self, train_steps: int) -> None:
+        raise _Accepted
+
+
+def _check_accepted(setting: RLSetting, method: Method) -> None:
+    """Let the Method's `configure` refuse the Setting, now and not once for every seed."""
+    # Any other error will come again in a worker, which records it with its traceback.
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            setting.apply(method, monitors=[_StopAtStart()])
+        except UsageError as error:
+            raise NotApplicable(str(error)) from None
+        except Exception:
+            return

@@ -1,0 +1,144 @@
+"""Handing runs to workers, wherever those are."""
+
+import os
+import signal
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+import cloudpickle  # type: ignore[import-untyped]
+import torch
+
+from sequoia.core.errors import UsageError
+from sequoia.core.options import read_option
+from sequoia.envs.vector.worker_count import available_cores
+from sequoia.experiments.grid.options import WorkerOptions
+from sequoia.experiments.grid.outcome import Outcome
+from sequoia.experiments.grid.processes import LocalWorker
+from sequoia.experiments.grid.runs import GridRun
+
+_SECONDS_BETWEEN_POLLS = 0.05
+_MOST_ATTEMPTS = 3
+
+
+class Worker(Protocol):
+    """Trains one run at a time. `LocalWorker` describes each call."""
+
+    def is_ready(self) -> bool: ...
+    def start(self, packed_run: bytes, folder: Path) -> None: ...
+    def poll(self) -> Outcome | None: ...
+    def interrupt(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended a grid, whose runs have saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__("The same command goes on from here.")
+        self.exit_code = 128 + signal_number
+
+
+class Pool(ExitStack):
+    """Workers that start when they are first needed, and serve until the pool is closed."""
+
+    def __init__(self, jobs: Any, ray: str | None, run_options: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._jobs, self._ray = read_option(WorkerOptions, "jobs", jobs), ray
+        self._run_options = dict(run_options)
+        self._workers: list[Worker] = []
+        self._cluster: Any = None
+        if ray is not None:
+            from sequoia.experiments.grid.cluster import Cluster
+
+            self._cluster = self.enter_context(Cluster(ray))
+
+    def train(
+        self, root: Path, runs: Sequence[GridRun], on_end: Callable[[GridRun, Outcome], None]
+    ) -> None:
+        """Train every run. The first Ctrl-C or SIGTERM lets them save, and the second does not."""
+        waiting = deque((run, self._pack(run)) for run in runs)
+        busy: dict[Worker, tuple[GridRun, bytes]] = {}
+        attempts, has_interrupted = Counter[str](), False
+        with _noting_signals() as signals:
+            while busy or (waiting and not signals):
+                if signals and not has_interrupted:
+                    has_interrupted = True
+                    for worker in busy:
+                        worker.interrupt()
+                if waiting and not signals:
+                    self._hire(waiting[0][0], len(waiting) + len(busy))
+                    for worker in self._workers:
+                        if waiting and worker not in busy and worker.is_ready():
+                            run, packed = busy[worker] = waiting.popleft()
+                            attempts[run.folder] += 1
+                            worker.start(packed, (root / run.folder).absolute())
+                time.sleep(_SECONDS_BETWEEN_POLLS)
+                for worker in list(busy):
+                    if (outcome := worker.poll()) is None:
+                        continue
+                    run, packed = busy.pop(worker)
+                    if outcome.was_lost and attempts[run.folder] < _MOST_ATTEMPTS:
+                        waiting.appendleft((run, packed))
+                    elif outcome.error is None or not signals:
+                        on_end(run, outcome)
+        if signals:
+            raise Stopped(signals[0])
+
+    def _hire(self, run: GridRun, runs: int) -> None:
+        """Add workers, up to one for each run that is left."""
+        device = torch.device(run.config["setting"]["device"])
+        if self._cluster is not None:
+            most = self._jobs or self._cluster.places(device)
+        else:
+            most = self._jobs or len(_gpus_for(device)) or available_cores()
+        for index in range(len(self._workers), min(most, runs)):
+            worker = self._cluster.worker(device) if self._cluster else _local_worker(device, index)
+            self._workers.append(worker)
+            self.callback(worker.close)
+
+    def _pack(self, run: GridRun) -> bytes:
+        try:
+            return cloudpickle.dumps((run, self._run_options))
+        except Exception as error:
+            raise UsageError(
+                f"The run {run.folder} cannot be sent to a worker process: {error}."
+            ) from None
+
+
+def _gpus_for(device: torch.device) -> list[str]:
+    """List the GPUs to spread over, as CUDA_VISIBLE_DEVICES names them."""
+    if device.type != "cuda":
+        return []
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",")[:count] if visible else list(map(str, range(count)))
+    # A run that names a later GPU stays on it, and must see them all.
+    return [",".join(gpus)] if device.index else gpus
+
+
+def _local_worker(device: torch.device, index: int) -> LocalWorker:
+    # Each worker sees its GPU as cuda:0, so a run's configuration is the same on any of them.
+    gpus = _gpus_for(device)
+    return LocalWorker({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {})
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if received:
+            raise Stopped(number)
+        received.append(number)
+        os.write(2, b"\nLetting the runs save. Interrupt again to stop at once.\n")
+
+    is_main = threading.current_thread() is threading.main_thread()
+    with ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
+            before = signal.signal(number, note)
+            restore.callback(signal.signal, number, signal.SIG_DFL if before is None else before)
+        yield received
