@@ -39,6 +39,8 @@ class Method(Component, ABC):
     target_setting: ClassVar[type | None] = None
     #: The batch size of a Setting that leaves its own unset.
     preferred_batch_size: int = 1
+    #: Whether a `fit` may be resumed only from where it calls the view's `checkpoint()`.
+    marks_checkpoints: bool = False
     #: The classes of Gymnasium space that the Method can handle; None stands for any.
     supported_observation_spaces: ClassVar[tuple[type, ...] | None] = None
     supported_action_spaces: ClassVar[tuple[type, ...] | None] = None

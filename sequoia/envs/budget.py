@@ -19,6 +19,8 @@ class StepBudget:
     #: Hears of the steps that are about to be taken, while they are not yet counted.
     before_spend: Callable[[int], None] | None = None
     on_spend: Callable[[int], None] | None = None
+    #: Hears that a loop over the environment is about to get its next observations.
+    before_turn: Callable[[], None] | None = None
 
     @property
     def left(self) -> int | None:

@@ -52,6 +52,8 @@ class EnvDataset(IterableDataset[Observations]):
     def __iter__(self) -> Iterator[Observations]:
         self._refuse_if_used_up()
         while self._budget.allows(self.num_envs) and self._has_episodes_left:
+            if self._budget.before_turn is not None:
+                self._budget.before_turn()
             spent = self._budget.total_spent
             yield self.observe()
             # A recording's steps are charged later, at each replay.

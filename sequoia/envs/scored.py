@@ -71,6 +71,9 @@ class ScoredEnv(nn.Module, ABC):
     def assign_tasks(self, labels: Tensor) -> None:
         """Give each row its task, from the next reset on. Only for tasks that are `fixed`."""
 
+    def restart(self, steps: int) -> None:
+        """Go on after `steps` steps from a `state_dict` that, unless native, has no episodes."""
+
     def raise_if_faulty(self) -> None:
         """Raise an error that a step could not raise without waiting for the device."""
 

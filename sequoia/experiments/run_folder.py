@@ -1,48 +1,64 @@
 """The folder that keeps a run. Nothing in it is ever overwritten by another configuration."""
 
 import io
-import itertools
 import json
 import os
-import pickle
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 
-from sequoia.core.errors import RunError, UsageError, shown
+from sequoia.core.errors import RunError, UsageError
 from sequoia.core.method import Method
+from sequoia.core.options import as_json
+from sequoia.core.values import check_range, read_int
+from sequoia.experiments.checkpointing import Checkpointer
+from sequoia.experiments.checkpoints import CHECKPOINT, PREVIOUS, latest_checkpoint
 from sequoia.experiments.files import explaining_failure, read_json, write_atomically, write_json
+from sequoia.experiments.loggers import monitors_for
+from sequoia.experiments.stored_config import check_format, first_difference
+from sequoia.experiments.train_log import LOG, LogFile, log_up_to, set_log_aside
 from sequoia.results import Results
 from sequoia.results.results import FORMAT_VERSION, PLOT_NAMES
 from sequoia.settings import RLSetting
-from sequoia.settings.monitor import Monitor
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.monitor import Keeper, Monitor, SafePoint
+from sequoia.settings.rl.plan import Plan, plan_run
+from sequoia.settings.rl.resuming import can_resume
 
-CONFIG, RESULTS, LOG = "config.json", "results.json", "train_log.jsonl"
-CHECKPOINT = "checkpoint.pt"
-_OWN_FILES = (RESULTS, LOG, CHECKPOINT, *(f"{name}.png" for name in PLOT_NAMES))
+CONFIG, RESULTS = "config.json", "results.json"
+_OWN_FILES = (RESULTS, LOG, CHECKPOINT, PREVIOUS, *(f"{name}.png" for name in PLOT_NAMES))
 
 
 def run_in_folder(
-    setting: RLSetting, method: Method, output: str | Path, *, monitors: Iterable[Monitor] = ()
+    setting: RLSetting,
+    method: Method,
+    output: str | Path,
+    *,
+    monitors: Iterable[Monitor] = (),
+    checkpoint_every: int | None = None,
+    loggers: Any = (),
 ) -> Results:
-    """Apply `method` to `setting`, and keep the run in `output`.
+    """Apply `method` to `setting`, and keep the run in `output`, or go on with it there.
 
     If the same run has finished there, return its Results, and leave `method` untrained.
+    `loggers` lists Lightning loggers, or the names `tensorboard` and `wandb`.
     """
-    path, config = Path(os.path.expanduser(output)), plan_run(setting, method).config
-    if _holds_finished_run(path, config):
+    if checkpoint_every is not None:
+        checkpoint_every = read_int("checkpoint_every", checkpoint_every)
+        check_range("checkpoint_every", checkpoint_every, at_least=1)
+    path, plan = Path(os.path.expanduser(output)), plan_run(setting, method)
+    monitors = [*monitors, *monitors_for(loggers, path)]
+    if _holds_finished_run(path, plan, method):
         warnings.warn(f"{path} holds this run, finished. Nothing was trained.", stacklevel=2)
         return load_results(path)
     with ExitStack() as open_files:
-        writer = _Writer(path, config, open_files)
-        results = setting.apply(method, monitors=[writer, *monitors])
-        writer.finish(results, method)
+        writer = _Writer(path, plan, method, checkpoint_every, open_files)
+        with writer.checkpointer.interrupts:
+            results = setting.apply(method, monitors=[writer, writer.checkpointer, *monitors])
+            writer.finish(results)
     return results
 
 
@@ -59,37 +75,48 @@ def load_results(folder: str | Path) -> Results:
     return results
 
 
-class _Writer(Monitor):
-    """Touches the folder only once the Method has accepted the Setting."""
+class _Writer(Keeper):
+    """Makes the folder, or cuts its log, only once the Method has accepted the Setting."""
 
-    def __init__(self, path: Path, config: dict[str, Any], open_files: ExitStack) -> None:
-        self._path, self._config, self._open_files = path, config, open_files
+    def __init__(
+        self, path: Path, plan: Plan, method: Method, every: int | None, open_files: ExitStack
+    ) -> None:
+        self._path, self._plan, self._method, self._open_files = path, plan, method, open_files
+        self.checkpointer = Checkpointer(path, method, every, self._header)
+        self._tasks = as_json(plan.setting.schedule.tasks)
+        self._kept_log: bytes | None = None
+        with explaining_failure(path, UsageError):
+            self._was_begun = (path / CONFIG).exists()
+            if self._was_begun:
+                self._lock()
+                self._read_checkpoint()
 
     def on_start(self, train_steps: int) -> None:
         path = self._path
         with explaining_failure(path, UsageError):
-            path.mkdir(parents=True, exist_ok=True)
-            try:
-                self._open_files.enter_context(FileLock(path / ".lock", timeout=0))
-            except Timeout:
-                raise UsageError(f"Another process is running in {path}.") from None
-            if _holds_finished_run(path, self._config):
-                raise UsageError(f"Another process has just finished this run in {path}.")
-            write_json(path / CONFIG, {"format_version": FORMAT_VERSION, "config": self._config})
-            if (path / LOG).exists():
-                numbered = (path / f"train_log.{number}.jsonl" for number in itertools.count(1))
-                kept = (path / LOG).rename(next(each for each in numbered if not each.exists()))
-                warnings.warn(
-                    f"The run in {path} is unfinished, and starts over. Its log is kept as {kept}.",
-                    stacklevel=2,
-                )
-            self._log = self._open_files.enter_context((path / LOG).open("wb", buffering=0))
+            if not self._was_begun:
+                self._lock()
+            if self.saved is None:
+                write_json(path / CONFIG, self._record())
+            old_log = set_log_aside(path) if self._kept_log is None else None
+            self._log = LogFile(path, self._kept_log or b"")
+            self._open_files.callback(self._log.close)
+        if self._was_begun and self.saved is None:
+            lack = "it has no checkpoint"
+            if not can_resume(self._method):
+                lack = f"{self._method.get_name()} has no state_dict and load_state_dict"
+            kept = f" Its log is kept as {old_log}." if old_log else ""
+            message = f"The run in {path} is unfinished, and starts over: {lack}.{kept}"
+            warnings.warn(message, stacklevel=2)
 
     def on_log(self, line: dict[str, Any]) -> None:
         with explaining_failure(self._path, RunError):
-            self._log.write(json.dumps(line, allow_nan=False).encode() + b"\n")
+            self._log.write(line)
 
-    def finish(self, results: Results, method: Method) -> None:
+    def on_safe_point(self, point: SafePoint) -> None:
+        self.checkpointer.consider(point)
+
+    def finish(self, results: Results) -> None:
         with explaining_failure(self._path, RunError):
             # results.json marks the run as finished, so it comes last; and it comes regardless.
             try:
@@ -97,29 +124,55 @@ class _Writer(Monitor):
                     image = io.BytesIO()
                     figure.savefig(image, format="png")
                     write_atomically(self._path / f"{name}.png", image.getvalue())
-                self._save_checkpoint(method)
             finally:
                 write_json(self._path / RESULTS, results.to_json())
+            (self._path / PREVIOUS).unlink(missing_ok=True)
 
-    def _save_checkpoint(self, method: Method) -> None:
-        if not hasattr(method, "state_dict"):
-            return
-        state = {"format_version": FORMAT_VERSION, "config": self._config}
-        content = io.BytesIO()
+    def _lock(self) -> None:
+        path = self._path
+        path.mkdir(parents=True, exist_ok=True)
         try:
-            torch.save(state | {"method": method.state_dict()}, content)
-            torch.load(io.BytesIO(content.getvalue()), map_location="cpu", weights_only=True)
-        except (pickle.PickleError, AttributeError, TypeError):
-            warnings.warn(
-                f"No checkpoint was saved: the state_dict of {method.get_name()} must hold only "
-                "tensors, numbers, text, lists and dicts.",
-                stacklevel=2,
+            self._open_files.enter_context(FileLock(path / ".lock", timeout=0))
+        except Timeout:
+            raise UsageError(f"Another process is running in {path}.") from None
+        if _holds_finished_run(path, self._plan, self._method):
+            raise UsageError(f"Another process has just finished this run in {path}.")
+        if not self._was_begun and (path / CONFIG).exists():
+            raise UsageError(f"Another process has just begun this run in {path}. Try again.")
+
+    def _read_checkpoint(self) -> None:
+        path = self._path
+        if not can_resume(self._method):
+            return
+        if (saved := latest_checkpoint(path, set_damaged_aside=True)) is None:
+            return
+        difference = first_difference(saved["config"], self._plan, self._method)
+        if difference or saved["tasks"] != self._tasks:
+            raise UsageError(
+                f"The checkpoint in {path} is of a different run: "
+                f"{difference or 'its tasks are other ones'}. Choose another output."
             )
-        else:
-            write_atomically(self._path / CHECKPOINT, content.getvalue())
+        self.saved, self._kept_log = saved, log_up_to(path, saved["log"])
+        self.saved_log = tuple(map(json.loads, (self._kept_log or b"").splitlines()))
+        if self._kept_log is None:
+            steps = saved["train_budget"]["total_spent"]
+            saved["tally"]["notes"].append(f"The log was damaged, and begins at step {steps:,}.")
+
+    def _record(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, "config": self._plan.config}
+
+    def _header(self) -> dict[str, Any]:
+        setting, benchmark = self._plan.setting, self._plan.setting.benchmark
+        has_its_dataset = benchmark and benchmark.dataset == setting.resolved_dataset
+        return self._record() | {
+            "log": self._log.mark(),
+            # With these two, the Setting can be built again without its benchmark or its sampler.
+            "tasks": self._tasks,
+            "sets_episode_limit": bool(setting.max_episode_steps or has_its_dataset),
+        }
 
 
-def _holds_finished_run(path: Path, config: dict[str, Any]) -> bool:
+def _holds_finished_run(path: Path, plan: Plan, method: Method) -> bool:
     """Tell whether this run has finished in `path`. Refuse a folder that holds anything else's."""
     with explaining_failure(path, UsageError):
         finished = (path / RESULTS).exists()
@@ -129,16 +182,7 @@ def _holds_finished_run(path: Path, config: dict[str, Any]) -> bool:
                 raise UsageError(f"{path / foreign[0]} is of no known run. Choose another output.")
             return False
     content = read_json(record)
-    if not (isinstance(content, dict) and "format_version" in content and "config" in content):
-        raise UsageError(f"{record} was not written by Sequoia. Choose another output.")
-    if difference := next(_differences(content["config"], config, "config"), None):
+    check_format(content, record)
+    if difference := first_difference(content["config"], plan, method):
         raise UsageError(f"{path} holds a different run: {difference}. Choose another output.")
     return finished
-
-
-def _differences(stored: Any, wanted: Any, name: str) -> Iterator[str]:
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        for key in {**wanted, **stored}:
-            yield from _differences(stored.get(key), wanted.get(key), f"{name}.{key}")
-    elif stored != wanted:
-        yield f"{name.removeprefix('config.')} is {shown(stored)} there and {shown(wanted)} here"

@@ -17,14 +17,17 @@ class RandomMethod(Method, target_setting=RLSetting):
     """Acts uniformly at random, among the legal actions, and learns nothing."""
 
     preferred_batch_size = 64
+    marks_checkpoints = True
 
     def configure(self, setting: SettingView) -> None:
         self._space: Any = setting.action_space
+        self._checkpoint = setting.checkpoint
 
     def fit(self, train_env: GymDataLoader, valid_env: GymDataLoader) -> None:
         # It spends its budget, so that its online performance is a floor too.
         for observations in train_env:
             train_env.send(self.get_actions(observations, train_env.action_space))
+            self._checkpoint()
 
     def get_actions(self, observations: Observations, action_space: Space) -> Any:
         if observations.action_mask is None:
@@ -35,3 +38,10 @@ class RandomMethod(Method, target_setting=RLSetting):
         ends = np.cumsum(getattr(self._space, "nvec", 0))
         choices = [branch.argmax(1) for branch in np.split(draws, ends[:-1], axis=1)]
         return np.stack(choices, axis=1).reshape(-1, *self._space.shape) + self._space.start
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return nothing: it draws from the action spaces, whose generators the Setting saves."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load nothing."""

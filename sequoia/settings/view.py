@@ -37,6 +37,8 @@ class SettingView:
     capture: Callable[..., Callable[[], Any]] = field(repr=False)
     #: `log(**terms)` adds a line to the training log, and stops the run if a term is not finite.
     log: Callable[..., None] = field(repr=False)
+    #: `checkpoint()` says that `state_dict` is complete, and `fit` can be entered again from here.
+    checkpoint: Callable[[], None] = field(repr=False)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # A Method that copies itself must go on sharing the run's log and captures.

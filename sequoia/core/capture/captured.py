@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -20,6 +21,12 @@ from sequoia.core.values import check_range
 _RECHECKED_CALLS = frozenset({2, 16, 256, 4096, 65536})
 # Rounding can tip a sampled action the other way once, but not at several calls in a row.
 _MISMATCHES_THAT_MEAN_A_FAULT = 3
+_runs_eagerly = ContextVar("runs_eagerly", default=False)
+
+
+def is_in_capture() -> bool:
+    """Tell whether a captured function is running its Python, on any backend."""
+    return _runs_eagerly.get() or is_recording()
 
 
 class Capturer:
@@ -49,6 +56,19 @@ class Capturer:
     def used(self) -> str:
         """The backend that ran; after a fallback, each that ran, joined by `+`."""
         return "+".join(sorted(self.backends_used)) or "eager"
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "backend": self.backend,
+            "compiles": self.compiles,
+            "used": sorted(self.backends_used),
+            "seconds": self.seconds,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Keep the choice that was made then: backends round differently."""
+        self.backend, self.compiles = state["backend"], state["compiles"]
+        self.backends_used, self.seconds = set(state["used"]), state["seconds"]
 
 
 def capture(
@@ -87,7 +107,11 @@ class Captured:
             self._prepare()
         self._capturer.backends_used.add(self.backend)
         if self._tape is None:
-            return self._uncaptured()
+            token = _runs_eagerly.set(True)
+            try:
+                return self._uncaptured()
+            finally:
+                _runs_eagerly.reset(token)
         for account, amount in self._tape.charges.items():
             account(amount * self._repeat)
         self._replay()

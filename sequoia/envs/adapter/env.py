@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sequoia.core.capture import CaptureError, is_recording
 from sequoia.core.objects import Actions, Observations, Rewards
+from sequoia.core.seeding import derive_seed
 from sequoia.envs.adapter.copies import CopyRecipe
 from sequoia.envs.family import EnvFamily, EnvRequest
 from sequoia.envs.scored import ScoredEnv, Step
@@ -86,6 +87,12 @@ class GymnasiumEnv(ScoredEnv):
     def assign_tasks(self, labels: Tensor) -> None:
         starts = self._request.schedule.starts
         self._copies.set_attr("task_clock", [(starts[label], 0, None) for label in labels.tolist()])
+
+    def restart(self, steps: int) -> None:
+        # A new seed, or the run would see its first episodes again.
+        self.reset(seed=derive_seed(steps, "resume"))
+        # As after any other episode's end, so that no Method joins two episodes.
+        self._latest = replace(self._latest, done=torch.ones(self.num_envs, dtype=torch.bool))
 
     def close(self) -> None:
         self._copies.close()

@@ -52,6 +52,7 @@ class WatchedMethod(Method):
     def __init__(self, method: Method) -> None:
         super().__init__()
         self.method = method
+        self.marks_checkpoints = method.marks_checkpoints
         self.problems: list[Problem] = []
         self.captures = 0
         self.has_failed_to_train = False

@@ -95,6 +95,14 @@ class OutputHead(nn.Module, ABC):
     def clear_buffers(self) -> None:
         """Forget all steps, and the loss that is owed for them."""
 
+    def open_episodes(self) -> dict[str, Tensor]:
+        """Return the steps that it still holds just after an update, without their graphs."""
+        return {}
+
+    def reopen_episodes(self, episodes: dict[str, Tensor]) -> None:
+        """Hold what `open_episodes` returned, in place of any other steps."""
+        self.clear_buffers()
+
     def _features(self, representations: Tensor) -> Tensor:
         shape = getattr(representations, "shape", ())
         if not isinstance(representations, Tensor) or not shape:

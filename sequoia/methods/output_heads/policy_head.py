@@ -106,6 +106,23 @@ class PolicyHead(OutputHead):
         self.num_episodes_since_update = np.zeros_like(self._lengths)
         self._held_back = Loss()
 
+    def open_episodes(self) -> dict[str, Tensor]:
+        if not self._rewards:
+            return {}
+        return {
+            "rewards": torch.stack(list(self._rewards)),
+            "log_probs": torch.stack([each.detach() for each in self._log_probs]),
+            "lengths": torch.tensor(self._lengths),
+        }
+
+    def reopen_episodes(self, episodes: dict[str, Tensor]) -> None:
+        self.clear_buffers()
+        if episodes:
+            self._rewards.extend(episodes["rewards"].to(self.random.anchor))
+            self._log_probs.extend(episodes["log_probs"].to(self.random.anchor))
+            self._lengths = np.array(episodes["lengths"].tolist(), dtype=np.int64)
+            self.num_episodes_since_update = np.zeros_like(self._lengths)
+
     def _ended_rows(self, observations: Any, like: Tensor) -> list[int]:
         if (done := field_of(observations, "done")) is None:
             raise UsageError(

@@ -31,6 +31,7 @@ class PPO(LearnerMethod, target_setting=RLSetting):
     HParams = PPOHParams
     hparams: PPOHParams
     preferred_batch_size = 64
+    marks_checkpoints = True
 
     def configure(self, setting: SettingView) -> None:
         hparams = self.hparams
@@ -65,6 +66,7 @@ class PPO(LearnerMethod, target_setting=RLSetting):
                 iteration = self._next_iteration(train_env)
                 self.agent.schedules.advance(iteration.samples)
                 self._setting.log(**iteration.run())
+                self._setting.checkpoint()
             self.agent.strategies.end_task()
         # The losses are those from before each step, so they cannot vouch for the last one.
         if not all(weight.isfinite().all() for weight in self.agent.parameters()):

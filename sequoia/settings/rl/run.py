@@ -1,8 +1,5 @@
 """The one train and test loop, which every RL Setting uses."""
 
-import copy
-import math
-import time
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -11,20 +8,22 @@ import torch
 
 from sequoia.core.capture import Capturer, is_recording
 from sequoia.core.devices import describe_hardware, describe_versions
-from sequoia.core.errors import RunError, UsageError, shown
+from sequoia.core.errors import RunError, UsageError
 from sequoia.core.method import Method
 from sequoia.core.options import as_json
 from sequoia.core.seeding import derive_seed, seeded_globals
+from sequoia.core.streams import Streams, undoing_draws
 from sequoia.envs import EnvDataset, GymDataLoader
 from sequoia.envs.budget import StepBudget
-from sequoia.envs.family import EnvRequest
 from sequoia.envs.scores import TrainingCurves
 from sequoia.envs.task_sources import TaskClock
 from sequoia.results import Results, TrainingCurve
-from sequoia.settings.monitor import Monitor
-from sequoia.settings.rl.evaluation import PeriodicScores, evaluate
+from sequoia.settings.monitor import History, Keeper, Monitor, SafePoint
+from sequoia.settings.rl.evaluation import evaluate
+from sequoia.settings.rl.handouts import request_of, view_of
 from sequoia.settings.rl.plan import Phase, Plan
-from sequoia.settings.view import SettingView
+from sequoia.settings.rl.resuming import PointsInFit, doubts_about, load_method_state
+from sequoia.settings.rl.tally import Tally
 
 
 class Run:
@@ -34,13 +33,20 @@ class Run:
     """
 
     def __init__(self, plan: Plan, method: Method, monitors: list[Monitor]) -> None:
-        self._started = time.perf_counter()
+        self._tally = Tally(plan.setting.eval_every)
         self._plan, self._setting, self._method = plan, plan.setting, method
         self._monitors = monitors
+        #: The monitors that have heard `on_start`.
+        self._listening: list[Monitor] = []
+        self._keeper = next((each for each in monitors if isinstance(each, Keeper)), None)
+        self._saved = self._keeper and self._keeper.saved
         self._capturer = Capturer(
             plan.setting.backend, plan.device, plan.train_steps // plan.batch_size
         )
-        self._capturer.compile_listeners += [monitor.on_compile for monitor in monitors]
+        if self._saved:
+            # Before `configure`, which reads the backend.
+            self._capturer.load_state_dict(self._saved["capturer"])
+        self._capturer.compile_listeners.append(lambda: self._tell("on_compile"))
         self._clock = TaskClock()
         self._curves = TrainingCurves(
             plan.setting.schedule,
@@ -48,151 +54,189 @@ class Run:
             stepwise=plan.setting.assumptions.task_change == "stepwise",
         )
         self._train_budget = StepBudget(
-            "training", granted=0, before_spend=self._test_if_due, on_spend=self._report_steps
+            "training", granted=0, before_spend=self._before_steps, on_spend=self._report_steps
         )
         self._valid_budget = StepBudget("validation", granted=0)
-        self._test_returns: list[list[list[float]]] = []
-        self._periodic = PeriodicScores(plan.setting.eval_every)
-        self._dormant_shares: list[Any] = []
-        self._phase = plan.phases[0]
-        self._test_steps = 0
-        self._log_lines: list[dict[str, Any]] = []
+        self._points = PointsInFit(method, self._train_budget, self._offer_state)
+        self._train_budget.before_turn = self._points.before_turn
+        self._fit_number = 0
+        self._versions = describe_versions()
 
     def execute(self) -> Results:
         """Test the untrained Method, then train and test it phase by phase."""
-        seed = derive_seed(self._setting.seed, "globals")
-        with seeded_globals(seed, self._plan.device), ExitStack() as open_envs:
-            self._open_envs(open_envs)
-            self._method.configure(self._view())
-            for monitor in self._monitors:
-                monitor.on_start(self._plan.train_steps)
-            self._test_returns.append(self._test())
-            for phase in self._plan.phases:
-                self._phase = phase
-                self._fit(phase)
-                self._test_after_fit()
-        return self._results()
+        seed, results = derive_seed(self._setting.seed, "globals"), None
+        try:
+            with seeded_globals(seed, self._plan.device), ExitStack() as open_envs:
+                self._open_envs(open_envs)
+                self._configure()
+                if self._saved:
+                    self._resume(self._saved)
+                else:
+                    self._start_monitors()
+                    for line in self._tally.log:
+                        self._tell("on_log", line)
+                    self._tally.test_returns.append(self._test())
+                while self._fit_number < len(self._plan.phases):
+                    self._begin_fit()
+                    self._fit()
+                    self._end_phase()
+            results = self._results()
+            return results
+        finally:
+            self._tell("on_end", results)
 
     def _open_envs(self, open_envs: ExitStack) -> None:
-        setting, family = self._setting, self._setting.family
-        training = self._request("train", setting.assumptions.labels_in_training)
+        family, training = self._setting.family, request_of(self._plan, "train", self._clock)
         self._train = family.make(replace(training, advances_clock=True, scores=self._curves))
         open_envs.callback(self._train.close)
-        # Few Methods validate, so that gets no worker processes.
-        self._valid = family.make(
-            replace(self._request("valid", training.shows_labels), num_workers=0)
-        )
+        self._valid = family.make(request_of(self._plan, "valid", self._clock))
         open_envs.callback(self._valid.close)
         self._train_env = GymDataLoader(EnvDataset(self._train, self._train_budget))
         self._valid_env = GymDataLoader(EnvDataset(self._valid, self._valid_budget))
 
-    def _fit(self, phase: Phase) -> None:
+    def _configure(self) -> None:
+        view = view_of(self._plan, self._train, self._capturer, self._log, self._points.mark)
+        spaces = [view.action_space]
+        for env in (self._train, self._valid):
+            spaces += [env.action_space, env.single_action_space]
+        #: What a checkpoint holds, beside the Method. The clock and curves are the environment's.
+        self._parts: dict[str, Any] = {
+            "train_env": self._train,
+            "valid_env": self._valid,
+            "train_budget": self._train_budget,
+            "valid_budget": self._valid_budget,
+            "capturer": self._capturer,
+            "tally": self._tally,
+            "streams": Streams(self._plan.device, spaces),
+        }
+        self._method.configure(view)
+
+    def _start_monitors(self) -> None:
+        for monitor in self._monitors:
+            monitor.on_start(self._plan.train_steps)
+            self._listening.append(monitor)
+        self._tell("on_config", self._plan.config)
+
+    def _begin_fit(self) -> None:
+        phase, assumptions = self._phase, self._setting.assumptions
         self._announce_training()
         self._clock.enter(phase.start, phase.end)
         self._capturer.phase += 1
         self._train.reset()
         self._valid.reset()
-        assumptions = self._setting.assumptions
         if assumptions.known_boundaries:
             self._method.on_task_switch(phase.task if assumptions.labels_in_training else None)
-
         self._train_budget.grant(phase.train_steps)
         self._valid_budget.grant(phase.valid_steps)
+
+    def _fit(self) -> None:
         self._method.fit(self._train_env, self._valid_env)
         self._train_budget.grant(0)
         self._valid_budget.grant(0)
         self._raise_if_faulty()
+        # Before the test, so that a loaded Method repeats it even with random test actions.
+        self._offer_state()
 
-    def _test_if_due(self, steps: int) -> None:
-        """Test before `steps` steps that would pass a point of the `eval_every` grid."""
-        reached = self._phase.start + self._train_budget.spent + steps
-        if self._periodic.is_due(before=reached):
-            self._periodic.fill(self._test(), before=reached)
-            self._announce_training()
-
-    def _test_after_fit(self) -> None:
-        self._test_returns.append(self._test())
-        self._periodic.fill(self._test_returns[-1], before=self._phase.end + 1)
+    def _end_phase(self) -> None:
+        tally = self._tally
+        tally.test_returns.append(self._test())
+        tally.periodic.fill(tally.test_returns[-1], before=self._phase.end + 1)
         with seeded_globals(0, self._plan.device), torch.no_grad():
             share = self._method.dormant_share(self._train.observe())
         if share is not None and not 0 <= (share := float(share)) <= 1:
             raise UsageError(f"dormant_share must be from 0 to 1, or None, not {share}.")
-        self._dormant_shares.append(share)
+        tally.dormant_shares.append(share)
+        self._fit_number += 1
+
+    def _before_steps(self, steps: int) -> None:
+        """Test before `steps` steps that would pass a point of the `eval_every` grid."""
+        self._points.before_step()
+        reached = self._phase.start + self._train_budget.spent + steps
+        if self._tally.periodic.is_due(before=reached):
+            self._tally.periodic.fill(self._test(), before=reached)
+            self._announce_training()
 
     def _test(self) -> list[list[float]]:
-        self._announce("Testing")
-        setting = self._setting
-        request = self._request("test", setting.assumptions.labels_in_testing)
+        self._tell("on_stage", "Testing")
+        setting, request = self._setting, request_of(self._plan, "test", self._clock)
         returns, steps = evaluate(
             self._method, setting.family, request, setting.test_episodes_per_task
         )
-        self._test_steps += steps
+        self._tally.add_test(self._train_budget.total_spent, returns, steps)
+        self._tell("on_test", *self._tally.tests[-1])
         return returns
 
     def _log(self, **terms: Any) -> None:
         if is_recording():
             raise UsageError("Call `log` outside the captured function, whose Python runs once.")
         steps = self._train_budget.total_spent
-        numbers = {name: _read_term(name, value) for name, value in terms.items()}
-        broken = {name: str(each) for name, each in numbers.items() if not math.isfinite(each)}
-        line = {"env_steps": steps, "wall_seconds": self._elapsed(), **numbers, **broken}
-        self._log_lines.append(line)
-        for monitor in self._monitors:
-            monitor.on_log(line)
+        broken = self._tally.add_line(steps, terms)
+        self._tell("on_log", self._tally.log[-1])
         # A blown-up simulation would be the cause of a broken loss, so it is reported first.
         self._raise_if_faulty()
         if broken:
             current = self._setting.schedule.task_at(int(self._clock.steps))
             task = f", in task {current}" if self._is_ordered else ""
             raise RunError(
-                f"Training diverged at step {steps:,}{task} (line {len(self._log_lines)} of the "
+                f"Training diverged at step {steps:,}{task} (line {len(self._tally.log)} of the "
                 f"log): {', '.join(f'{name} is {value}' for name, value in broken.items())}."
             )
+        self._points.after_log()
 
     def _raise_if_faulty(self) -> None:
         self._train_env.dataset.raise_if_faulty()
         self._valid_env.dataset.raise_if_faulty()
 
-    def _request(self, stream: str, shows_labels: bool) -> EnvRequest:
-        setting = self._setting
-        return EnvRequest(
-            schedule=setting.schedule,
-            task_change=setting.assumptions.task_change,
-            num_envs=self._plan.batch_size,
-            seed=derive_seed(setting.seed, stream),
-            device=self._plan.device,
-            shows_labels=shows_labels,
-            clock=self._clock,
-            num_workers=setting.num_workers,
-            timeout=setting.env_timeout,
-        )
+    def _offer_state(self) -> None:
+        if self._keeper is not None:
+            ends_fit = not self._train_budget.left
+            is_last = ends_fit and self._phase is self._plan.phases[-1]
+            steps = self._train_budget.total_spent
+            self._keeper.on_safe_point(SafePoint(steps, ends_fit, is_last, self._state))
 
-    def _view(self) -> SettingView:
-        setting, assumptions = self._setting, self._setting.assumptions
-        shows_tasks = assumptions.known_boundaries or assumptions.labels_in_training
-        return SettingView(
-            name=setting.name,
-            assumptions=assumptions,
-            observation_space=copy.deepcopy(self._train.single_observation_space),
-            action_space=copy.deepcopy(self._train.single_action_space),
-            reward_space=copy.deepcopy(self._train.single_reward_space),
-            batch_size=self._plan.batch_size,
-            max_episode_steps=setting.family.max_episode_steps,
-            nb_tasks=len(setting.schedule.tasks) if shows_tasks else None,
-            fit_steps=tuple(phase.train_steps for phase in self._plan.phases),
-            device=self._plan.device,
-            backend=self._capturer.backend,
-            seed=derive_seed(setting.seed, "method"),
-            capture=self._capturer,
-            log=self._log,
-        )
+    def _state(self) -> dict[str, Any]:
+        # A fault that waits to be raised would not outlast the process.
+        self._raise_if_faulty()
+        state = {name: part.state_dict() for name, part in self._parts.items()}
+        with undoing_draws():
+            state["method"] = self._method.state_dict()  # type: ignore[attr-defined]
+        return state | {"fit": self._fit_number, "versions": self._versions}
+
+    def _resume(self, state: dict[str, Any]) -> None:
+        """Load a state, and finish the phase that it was saved in."""
+        load_method_state(self._method, state["method"])
+        for name, part in self._parts.items():
+            part.load_state_dict(state[name])
+        self._fit_number = state["fit"]
+        steps, inside_fit = self._train_budget.total_spent, bool(self._train_budget.left)
+        doubts = doubts_about(self._method, inside_fit=inside_fit)
+        if not self._train.is_native:
+            for env in (self._train, self._valid):
+                env.restart(steps)
+            name = self._setting.family.name
+            doubts.append(f"{name} cannot be saved, so its episodes restarted from a new seed")
+        if state["versions"] != self._versions:
+            before = ", ".join(" ".join(each) for each in state["versions"].items())
+            doubts.append(f"it had run on other versions until then ({before})")
+        if doubts:
+            self._tally.notes.append(f"Resumed at step {steps:,}: {'; '.join(doubts)}.")
+
+        assert self._keeper is not None
+        tally = self._tally
+        tally.log = list(self._keeper.saved_log)
+        self._start_monitors()
+        self._tell("on_resume", History(steps, self._capturer.seconds, tally.log, tally.tests))
+        if inside_fit:
+            self._announce_training()
+            self._fit()
+        self._end_phase()
 
     def _results(self) -> Results:
-        schedule = self._setting.schedule
+        schedule, tally = self._setting.schedule, self._tally
         return Results(
             config=self._plan.config,
             environment=self._setting.family.name,
-            test_returns=self._test_returns,
+            test_returns=tally.test_returns,
             training_curves=[
                 TrainingCurve(*self._curves.of_task(task)) for task in range(len(schedule.tasks))
             ],
@@ -200,47 +244,38 @@ class Run:
             task_starts=list(schedule.starts) if self._is_ordered else None,
             task_change=self._setting.assumptions.task_change,
             benchmark=self._plan.benchmark,
-            periodic_steps=self._periodic.steps,
-            periodic_scores=self._periodic.scores,
-            dormant_shares=None if None in self._dormant_shares else self._dormant_shares,
+            periodic_steps=tally.periodic.steps,
+            periodic_scores=tally.periodic.scores,
+            dormant_shares=None if None in tally.dormant_shares else tally.dormant_shares,
+            notes=tally.notes,
             env_steps={
                 "train": self._train_budget.total_spent,
                 "valid": self._valid_budget.total_spent,
-                "test": self._test_steps,
+                "test": tally.test_steps,
             },
             backend=self._capturer.used,
-            versions=describe_versions(),
+            versions=self._versions,
             hardware=describe_hardware(self._plan.device),
-            wall_seconds=self._elapsed(),
+            wall_seconds=tally.seconds,
             capture_seconds=self._capturer.seconds,
-            train_log=self._log_lines,
+            train_log=tally.log,
         )
+
+    @property
+    def _phase(self) -> Phase:
+        return self._plan.phases[self._fit_number]
 
     @property
     def _is_ordered(self) -> bool:
         return self._setting.assumptions.task_change != "drawn"
 
-    def _elapsed(self) -> float:
-        return time.perf_counter() - self._started
-
     def _announce_training(self) -> None:
         task = self._phase.task
-        self._announce("Training" if task is None else f"Training task {task}")
-
-    def _announce(self, stage: str) -> None:
-        for monitor in self._monitors:
-            monitor.on_stage(stage)
+        self._tell("on_stage", "Training" if task is None else f"Training task {task}")
 
     def _report_steps(self, steps: int) -> None:
-        for monitor in self._monitors:
-            monitor.on_steps(steps, self._capturer.seconds)
+        self._tell("on_steps", steps, self._capturer.seconds)
 
-
-def _read_term(name: str, value: Any) -> float:
-    if name in ("env_steps", "wall_seconds"):
-        raise UsageError(f"The Setting logs {name} itself. Give the term another name.")
-    try:
-        number = value.item() if hasattr(value, "item") else value
-        return number if isinstance(number, int) else float(number)
-    except (TypeError, ValueError, RuntimeError):
-        raise UsageError(f"The logged {name} must be one number, not {shown(value)}.") from None
+    def _tell(self, event: str, *arguments: Any) -> None:
+        for monitor in self._listening:
+            getattr(monitor, event)(*arguments)

@@ -1,0 +1,53 @@
+"""The states of random generators, as data that loads with `weights_only=True`."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+
+from sequoia.core.nested import map_leaves
+from sequoia.core.seeding import default_generator
+
+
+class Streams:
+    """The global generators of Python, NumPy and torch, and those of some flat spaces."""
+
+    def __init__(self, device: torch.device, spaces: Sequence[Space] = ()) -> None:
+        gpus = [device] if device.type == "cuda" else []
+        self._generators = [default_generator(each) for each in [torch.device("cpu"), *gpus]]
+        self._spaces = spaces
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "python": random.getstate(),
+            "numpy": _as_lists(np.random.get_state(legacy=False)),
+            "torch": [each.get_state() for each in self._generators],
+            "spaces": [_as_lists(each.np_random.bit_generator.state) for each in self._spaces],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        random.setstate(state["python"])
+        np.random.set_state(state["numpy"])
+        for generator, saved in zip(self._generators, state["torch"], strict=True):
+            generator.set_state(saved)
+        for space, saved in zip(self._spaces, state["spaces"], strict=True):
+            space.np_random.bit_generator.state = saved
+
+
+@contextmanager
+def undoing_draws() -> Iterator[None]:
+    """Put the host's global generators back afterwards, so that a run cannot tell what happened."""
+    streams = Streams(torch.device("cpu"))
+    state = streams.state_dict()
+    try:
+        yield
+    finally:
+        streams.load_state_dict(state)
+
+
+def _as_lists(state: Any) -> Any:
+    return map_leaves(lambda leaf: leaf.tolist() if hasattr(leaf, "tolist") else leaf, state)

@@ -1,0 +1,67 @@
+"""Turning Ctrl-C and SIGTERM into a stop that first saves."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Self
+
+from sequoia.core.errors import RunError
+
+# A supervisor may signal both a process and its group, which is one request.
+_SECONDS_OF_ONE_REQUEST = 0.1
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal has stopped a run. `exit_code` is the shell's for it: 130 or 143."""
+
+    def __init__(self, message: str = "", exit_code: int = 130) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class Interrupts:
+    """Holds a first signal back while `is_worth_waiting`. A second one stops at once."""
+
+    def __init__(self, is_worth_waiting: Callable[[], bool], outcome: Callable[[], str]) -> None:
+        self._is_worth_waiting, self._outcome = is_worth_waiting, outcome
+        self._replaced: dict[int, Any] = {}
+        self._signal: int | None = None
+        self._heard_at = 0.0
+
+    @property
+    def is_pending(self) -> bool:
+        return self._signal is not None
+
+    def raise_if_pending(self) -> None:
+        if self._signal is not None:
+            raise Interrupted(self._outcome(), 128 + self._signal)
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                # An ignored signal stays so, and a handler that is not Python's cannot be put back.
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._replaced[number] = signal.signal(number, self._hear)
+        return self
+
+    def __exit__(self, error_class: object, error: BaseException | None, trace: object) -> None:
+        for number, handler in self._replaced.items():
+            signal.signal(number, handler)
+        # A scheduler signals the environment's workers too, and their end is then no fault.
+        if error is None or isinstance(error, RunError):
+            self.raise_if_pending()
+
+    def _hear(self, number: int, frame: object) -> None:
+        if self._signal is None:
+            self._signal, self._heard_at = number, time.monotonic()
+            if self._is_worth_waiting():
+                # `print` could find its stream in the middle of another write.
+                with suppress(OSError):
+                    os.write(2, b"\nSaving at the next safe point. A second signal stops now.\n")
+                return
+        elif time.monotonic() - self._heard_at < _SECONDS_OF_ONE_REQUEST:
+            return
+        self.raise_if_pending()

@@ -1,0 +1,122 @@
+"""Sending a run to TensorBoard, Weights & Biases, or any other Lightning logger."""
+
+import importlib.util
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from sequoia.core.errors import UsageError, shown
+from sequoia.core.names import resolve_name
+from sequoia.core.streams import undoing_draws
+from sequoia.results import Results
+from sequoia.settings.monitor import History, Monitor
+
+
+class LoggerMonitor(Monitor):
+    """Gives a Lightning logger the config, the log, each test and the final metrics.
+
+    A resumed run first sends all that came before, so that no logger holds half of a curve.
+    """
+
+    def __init__(self, logger: Any) -> None:
+        if not hasattr(logger, "log_metrics"):
+            raise UsageError(
+                f"A logger is tensorboard, wandb or a Lightning logger, not {shown(logger)}."
+            )
+        self._logger = logger
+
+    def on_config(self, config: dict[str, Any]) -> None:
+        with undoing_draws():
+            self._logger.log_hyperparams(config)
+
+    def on_resume(self, history: History) -> None:
+        events = [(line["env_steps"], partial(self.on_log, line)) for line in history.log]
+        events += [(test[0], partial(self.on_test, *test)) for test in history.tests]
+        for _, send in sorted(events, key=lambda event: event[0]):
+            send()
+
+    def on_log(self, line: dict[str, Any]) -> None:
+        terms = {f"train/{name}": float(line[name]) for name in line if name != "env_steps"}
+        self._send(terms, line["env_steps"])
+
+    def on_test(self, env_steps: int, scores: list[float]) -> None:
+        tasks = {f"test/task_{task}": score for task, score in enumerate(scores)}
+        self._send({"test/mean": fmean(scores), **tasks}, env_steps)
+
+    def on_end(self, results: Results | None) -> None:
+        if results is not None:
+            figures = {"objective": results.objective, **results.metrics}
+            defined = {f"final/{name}": each for name, each in figures.items() if each is not None}
+            self._send(defined, results.env_steps["train"])
+        self._logger.finalize("failed" if results is None else "success")
+
+    def _send(self, metrics: dict[str, float], env_steps: int) -> None:
+        # A logger's library may draw from the generators that the Method trains with.
+        with undoing_draws():
+            self._logger.log_metrics(metrics, step=env_steps)
+
+
+class _TensorBoard(LoggerMonitor):
+    def __init__(self, folder: Path) -> None:
+        from pytorch_lightning.loggers import TensorBoardLogger
+
+        # `purge_step` makes a TensorBoard that is watching drop what an earlier attempt sent.
+        super().__init__(
+            TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False, purge_step=0)
+        )
+
+    def on_start(self, train_steps: int) -> None:
+        for earlier in Path(self._logger.log_dir).glob("events.out.tfevents.*"):
+            earlier.unlink()
+        Path(self._logger.log_dir, "hparams.yaml").unlink(missing_ok=True)
+
+
+class _WeightsAndBiases(LoggerMonitor):
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def on_start(self, train_steps: int) -> None:
+        import wandb
+        from pytorch_lightning.loggers import WandbLogger
+
+        folder = self._folder.resolve()
+        project = os.environ.get("WANDB_PROJECT", "sequoia")
+        name = os.environ.get("WANDB_NAME", folder.name)
+        # Left to itself, Lightning would write into any run that this process has open.
+        with undoing_draws():
+            try:
+                run = wandb.init(project=project, name=name, dir=folder, reinit="create_new")
+            except wandb.Error as error:
+                raise UsageError(
+                    f"Weights & Biases did not start: {error} With WANDB_MODE=offline, it needs "
+                    "no account."
+                ) from None
+        run.define_metric("*", step_metric="trainer/global_step")
+        self._logger = WandbLogger(experiment=run, save_dir=folder)
+
+    def on_end(self, results: Results | None) -> None:
+        super().on_end(results)
+        self._logger.experiment.finish(exit_code=int(results is None))
+
+
+_BY_NAME: dict[str, Callable[[Path], Monitor]] = {
+    "tensorboard": _TensorBoard,
+    "wandb": _WeightsAndBiases,
+}
+
+
+def monitors_for(loggers: Any, folder: Path) -> list[Monitor]:
+    """Return a Monitor for each logger or name. None of them writes before the run starts."""
+    is_many = isinstance(loggers, Iterable) and not isinstance(loggers, str)
+    given = list(loggers) if is_many else [loggers]
+    names = {resolve_name(each, _BY_NAME, "logger") for each in given if isinstance(each, str)}
+    for name in sorted(names):
+        if importlib.util.find_spec(name) is None:
+            raise UsageError(
+                f"The logger {name} needs its package: pip install 'sequoia-crl[{name}]'"
+            )
+    named = [_BY_NAME[name](folder) for name in sorted(names)]
+    return named + [LoggerMonitor(each) for each in given if not isinstance(each, str)]

@@ -1,0 +1,75 @@
+"""What a run has measured so far."""
+
+import math
+import time
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from sequoia.core.errors import UsageError, shown
+from sequoia.settings.rl.evaluation import PeriodicScores
+
+
+class Tally:
+    """The tests, the log and the time. The training curves are the environment's."""
+
+    def __init__(self, eval_every: int | None) -> None:
+        self._started = time.perf_counter()
+        #: Each episode's return, untrained and after each `fit`.
+        self.test_returns: list[list[list[float]]] = []
+        self.periodic = PeriodicScores(eval_every)
+        #: Every test, periodic or not: the training steps before it, and its mean returns.
+        self.tests: list[tuple[int, list[float]]] = []
+        self.test_steps = 0
+        self.dormant_shares: list[Any] = []
+        self.notes: list[str] = []
+        self.log: list[dict[str, Any]] = []
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    def add_test(self, env_steps: int, returns: list[list[float]], steps: int) -> None:
+        self.tests.append((env_steps, [fmean(task) for task in returns]))
+        self.test_steps += steps
+
+    def add_line(self, env_steps: int, terms: dict[str, Any]) -> dict[str, str]:
+        """Add a line to the log. Return its terms that are not finite, which it holds as text."""
+        numbers = {name: _read_term(name, value) for name, value in terms.items()}
+        broken = {name: str(each) for name, each in numbers.items() if not math.isfinite(each)}
+        self.log.append({"env_steps": env_steps, "wall_seconds": self.seconds, **numbers, **broken})
+        return broken
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all but the log. Long lists become tensors, which load far faster."""
+        return {
+            "seconds": self.seconds,
+            "test_returns": torch.tensor(self.test_returns, dtype=torch.float64),
+            "periodic_steps": list(self.periodic.steps),
+            "periodic_scores": torch.tensor(self.periodic.scores, dtype=torch.float64),
+            "tested_at": [steps for steps, _ in self.tests],
+            "test_scores": torch.tensor([each for _, each in self.tests], dtype=torch.float64),
+            "test_steps": self.test_steps,
+            "dormant_shares": list(self.dormant_shares),
+            "notes": list(self.notes),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._started -= state["seconds"]
+        self.test_returns = state["test_returns"].tolist()
+        self.periodic.steps = list(state["periodic_steps"])
+        self.periodic.scores = state["periodic_scores"].tolist()
+        self.tests = list(zip(state["tested_at"], state["test_scores"].tolist(), strict=True))
+        self.test_steps = state["test_steps"]
+        self.dormant_shares, self.notes = list(state["dormant_shares"]), list(state["notes"])
+
+
+def _read_term(name: str, value: Any) -> float:
+    if name in ("env_steps", "wall_seconds"):
+        raise UsageError(f"The Setting logs {name} itself. Give the term another name.")
+    try:
+        number = value.item() if hasattr(value, "item") else value
+        return number if isinstance(number, int) else float(number)
+    except (TypeError, ValueError, RuntimeError):
+        raise UsageError(f"The logged {name} must be one number, not {shown(value)}.") from None
