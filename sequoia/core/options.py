@@ -16,6 +16,7 @@ from typing import Any, Literal
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.names import resolve_keys, resolve_name
 from sequoia.core.schedules import Schedule
+from sequoia.core.search import Range
 from sequoia.core.values import check_range, means_unset, read_bool, read_float, read_int
 
 
@@ -26,10 +27,12 @@ def option(
     at_least: float | None = None,
     above: float | None = None,
     at_most: float | None = None,
+    search: Range | list[Any] | None = None,
 ) -> Any:
-    """Declare a field of an `Options` dataclass, with its help text and its bounds."""
+    """Declare a field of an `Options` dataclass: its help, its bounds, and what a sweep tries."""
     bounds = {"at_least": at_least, "above": above, "at_most": at_most}
-    return dataclasses.field(default=default, metadata={"help": help, "bounds": bounds})
+    metadata = {"help": help, "bounds": bounds, "search": search}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 class _ChecksNames(type):

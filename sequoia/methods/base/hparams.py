@@ -5,6 +5,7 @@ from typing import Literal
 
 from sequoia.core.options import Options, option
 from sequoia.core.schedules import Schedule
+from sequoia.core.search import Range
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,8 +15,10 @@ class BaseHParams(Options):
     head: Literal["actor_critic", "policy"] = option(
         "actor_critic", "The output head: ActorCriticHead, or PolicyHead (REINFORCE)."
     )
-    lr: Schedule = option("linear(0.003,0)", "Adam's learning rate.", at_least=0)
-    gamma: float = option(0.99, "The discount.", at_least=0, at_most=1)
+    lr: Schedule = option(
+        "linear(0.003,0)", "Adam's learning rate.", at_least=0, search=Range(1e-4, 0.01, log=True)
+    )
+    gamma: float = option(0.99, "The discount.", at_least=0, at_most=1, search=[0.95, 0.98, 0.99])
     max_grad_norm: float = option(0.5, "The norm that gradients are clipped to.", above=0)
     hidden: tuple[int, ...] = option((64, 64), "The widths of the tanh layers.", at_least=1)
     cnn: bool = option(True, "Give each image a CNN. Without, its pixels join the vector.")

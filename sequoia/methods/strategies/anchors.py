@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from sequoia.core.errors import UsageError
 from sequoia.core.options import option
+from sequoia.core.search import Range
 from sequoia.methods.models.policy import Samples
 from sequoia.methods.strategies.importance import fisher_diagonal, output_sensitivity
 from sequoia.methods.strategies.memory import Consolidating
@@ -95,7 +96,7 @@ class EWC(Anchoring):
     class HParams(AnchorHParams):
         """The options of EWC."""
 
-        strength: float = option(1.0, _STRENGTH, at_least=0)
+        strength: float = option(1.0, _STRENGTH, at_least=0, search=Range(0.01, 10_000, log=True))
 
     def measure(self, samples: Samples) -> Tensor:
         return self.learner.flatten(fisher_diagonal(self.learner.policy, samples))
@@ -112,7 +113,7 @@ class MAS(Anchoring):
     class HParams(AnchorHParams):
         """The options of MAS."""
 
-        strength: float = option(0.1, _STRENGTH, at_least=0)
+        strength: float = option(0.1, _STRENGTH, at_least=0, search=Range(0.001, 1000, log=True))
 
     def measure(self, samples: Samples) -> Tensor:
         return self.learner.flatten(output_sensitivity(self.learner.policy, samples))
@@ -126,7 +127,7 @@ class L2(Anchoring):
     class HParams(AnchorHParams):
         """The options of L2."""
 
-        strength: float = option(0.01, _STRENGTH, at_least=0)
+        strength: float = option(0.01, _STRENGTH, at_least=0, search=Range(1e-4, 100, log=True))
         samples: int = field(default=1, init=False)
 
     def measure(self, samples: Samples) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sequoia.core.options import Options, option
+from sequoia.core.search import Range
 from sequoia.methods.models.policy import Samples
 from sequoia.methods.strategies.strategy import Strategy, register_strategy
 
@@ -34,7 +35,11 @@ class PackNet(Strategy):
             at_most=1,
         )
         retrain: float = option(
-            0.5, "The share of a task's steps that come after pruning.", at_least=0, at_most=1
+            0.5,
+            "The share of a task's steps that come after pruning.",
+            at_least=0,
+            at_most=1,
+            search=Range(0.1, 0.7),
         )
 
     def configure(self) -> None:

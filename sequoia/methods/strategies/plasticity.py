@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sequoia.core.options import Options, option
+from sequoia.core.search import Range
 from sequoia.methods.models.policy import Samples
 from sequoia.methods.ops.dormancy import DORMANT_BELOW, dormant_units
 from sequoia.methods.strategies.memory import Consolidating
@@ -25,7 +26,12 @@ class L2Init(Strategy):
     class HParams(Options):
         """The options of L2Init."""
 
-        strength: float = option(0.01, "The weight of half the squared distance.", at_least=0)
+        strength: float = option(
+            0.01,
+            "The weight of half the squared distance.",
+            at_least=0,
+            search=Range(1e-5, 1, log=True),
+        )
 
     def configure(self) -> None:
         self.strength = self.scalar(self.hparams.strength)
@@ -64,7 +70,9 @@ class ShrinkPerturb(_Renewing):
     class HParams(PeriodicHParams):
         """The options of ShrinkPerturb."""
 
-        strength: float = option(0.5, "The part of the way.", at_least=0, at_most=1)
+        strength: float = option(
+            0.5, "The part of the way.", at_least=0, at_most=1, search=Range(0.05, 0.95)
+        )
 
     def renew(self) -> None:
         fresh = self.learner.fresh_weights("shrink_perturb")
@@ -116,6 +124,7 @@ class ReDo(Consolidating):
             "A unit is dormant below this share of its layer's mean activity.",
             at_least=0,
             at_most=1,
+            search=Range(0.01, 0.5, log=True),
         )
         interval: int = option(10_000, "Steps between its acts.", at_least=1)
         samples: int = option(512, "Observations that activity is measured on.", at_least=2)

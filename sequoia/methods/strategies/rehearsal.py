@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sequoia.core.options import option
+from sequoia.core.search import Range
 from sequoia.methods.models.policy import Samples
 from sequoia.methods.strategies.memory import Consolidating, SampleStore
 from sequoia.methods.strategies.periodic import PeriodicHParams
@@ -62,7 +63,9 @@ class Clone(Rehearsing):
     class HParams(RehearsalHParams):
         """The options of Clone."""
 
-        strength: float = option(1.0, "The weight of the divergence.", at_least=0)
+        strength: float = option(
+            1.0, "The weight of the divergence.", at_least=0, search=Range(0.01, 100, log=True)
+        )
 
     def penalty(self) -> Tensor:
         return self.strength * self.divergence()
@@ -81,7 +84,11 @@ class AGEM(Rehearsing):
         """The options of AGEM."""
 
         strength: float = option(
-            1.0, "How much of that part goes: 1 projects, 2 reflects.", at_least=0, at_most=2
+            1.0,
+            "How much of that part goes: 1 projects, 2 reflects.",
+            at_least=0,
+            at_most=2,
+            search=Range(0.5, 2),
         )
 
     def edit_gradient(self, gradient: Tensor) -> Tensor:
