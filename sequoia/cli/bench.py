@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sequoia.cli import flags, grids
 from sequoia.core.errors import RunError
 from sequoia.core.options import option
-from sequoia.experiments.grid.options import WorkerOptions
+from sequoia.experiments.grid.options import BOARD_SEEDS, SETTING_OPTIONS, WorkerOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class _Options(WorkerOptions):
     method: tuple[str, ...] | None = option(
         None, "Methods, as in ppo+ewc; YAML files; or package.module:Class."
     )
-    seeds: int = option(10, "The number of seeds.")
+    seeds: int = option(BOARD_SEEDS, "The number of seeds.")
     first_seed: int = option(0, "The first of them.")
     output: str | None = option(None, "The grid's folder.")
 
@@ -34,7 +34,7 @@ A failed run is recorded and the rest go on. The same command later runs only wh
   sequoia bench --setting incremental_rl --benchmark cartpole-sensors-v1 \\
       --method ppo ppo+ewc ppo+clone --seeds 5 --output runs/sensors""",
     grids.with_run_options(_Options),
-    grids.SETTING_OPTIONS,
+    SETTING_OPTIONS,
 )
 
 

@@ -7,10 +7,6 @@ from typing import Any
 from sequoia.cli import flags
 from sequoia.core.errors import UsageError
 from sequoia.core.options import option_names, read_option
-from sequoia.core.setting_options import RLSettingOptions
-
-#: A grid sets the seed and the benchmark itself.
-SETTING_OPTIONS = [n for n in option_names(RLSettingOptions) if n not in ("seed", "benchmark")]
 
 
 def with_run_options(options: Any) -> type:

@@ -10,15 +10,19 @@ if TYPE_CHECKING:
     from sequoia.experiments.grid.running import GridResults, bench
     from sequoia.experiments.leaderboard import build_leaderboard
     from sequoia.experiments.run_folder import load_results, run_in_folder
+    from sequoia.experiments.sweep.results import SweepResults
+    from sequoia.experiments.sweep.running import run_sweep
 
 __all__ = [
     "GridResults",
+    "SweepResults",
     "bench",
     "build_leaderboard",
     "certificate_text",
     "certify_benchmark",
     "load_results",
     "run_in_folder",
+    "run_sweep",
 ]
 
 # The commands' help and a grid's Ray actors use modules of this package, and need no torch.
@@ -26,11 +30,13 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "GridResults": "grid.running",
+        "SweepResults": "sweep.results",
         "bench": "grid.running",
         "build_leaderboard": "leaderboard",
         "certificate_text": "certify.text",
         "certify_benchmark": "certify.measuring",
         "load_results": "run_folder",
         "run_in_folder": "run_folder",
+        "run_sweep": "sweep.running",
     },
 )

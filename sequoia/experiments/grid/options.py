@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 
-from sequoia.core.options import Options, option
+from sequoia.core.options import Options, option, option_names
+from sequoia.core.setting_options import RLSettingOptions
 from sequoia.core.values import check_range, read_int
 
+#: The seeds of a bench that is given no number.
+BOARD_SEEDS = 10
 MOST_SEEDS = 10_000
+#: A grid sets the seed and the benchmark itself.
+SETTING_OPTIONS = [n for n in option_names(RLSettingOptions) if n not in ("seed", "benchmark")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +23,7 @@ class WorkerOptions(Options):
         at_least=1,
         at_most=10_000,
     )
-    ray: str | None = option(None, "Train on Ray: `local`, or a cluster's HOST:PORT.")
+    ray: str | None = option(None, "Train on Ray: local, auto, or a cluster's HOST:PORT.")
 
 
 def seed_range(count: object, first: object) -> range:

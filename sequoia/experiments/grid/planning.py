@@ -17,8 +17,6 @@ import gymnasium
 from sequoia.core.errors import NotApplicable, UsageError, shown
 from sequoia.core.method import Method
 from sequoia.core.names import resolve_keys
-from sequoia.core.options import option_names
-from sequoia.core.setting_options import RLSettingOptions
 from sequoia.core.yaml_files import is_path
 from sequoia.experiments.config_files import (
     MethodChoice,
@@ -26,6 +24,7 @@ from sequoia.experiments.config_files import (
     choose_method,
     choose_setting,
 )
+from sequoia.experiments.grid.options import SETTING_OPTIONS
 from sequoia.experiments.grid.runs import GridRun, MethodFactory, build_method
 from sequoia.settings import RLSetting
 from sequoia.settings.benchmarks import read_benchmark
@@ -60,13 +59,8 @@ def plan_grid(
 ) -> Grid:
     """Plan every combination. `options` holds a Setting's, and those such as `ppo.lr`."""
     choices = [read_method(each) for each in methods]
-    known = [
-        name for each in choices if isinstance(each, MethodChoice) for name in each.option_names
-    ]
-    shared = [name for name in option_names(RLSettingOptions) if name not in ("seed", "benchmark")]
-    options = resolve_keys(options, [*shared, *known], "option")
-    setting_options = {name: value for name, value in options.items() if name in shared}
-    factories = [_factory_of(each, options) for each in choices]
+    setting_options, method_options = split_options(options, choices)
+    factories = [_factory_of(each, method_options) for each in choices]
 
     grid, taken = Grid(), dict[str, GridRun]()
     for setting, benchmark, (method, make) in itertools.product(
@@ -134,6 +128,17 @@ def read_method(given: Any) -> MethodChoice | Method:
             f"A grid's Method is a name, a YAML file, a class or an instance, not {shown(given)}."
         )
     return choose_method(str(given))
+
+
+def split_options(
+    options: Mapping[str, Any], methods: Sequence[MethodChoice | Method]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the Setting's options, and the Methods'. One that fits neither is an error."""
+    choices = [each for each in methods if isinstance(each, MethodChoice)]
+    known = [*SETTING_OPTIONS, *(name for each in choices for name in each.option_names)]
+    options = resolve_keys(options, known, "option")
+    shared = {name: options.pop(name) for name in SETTING_OPTIONS if name in options}
+    return shared, options
 
 
 def with_options(choice: SettingChoice, benchmark: Any, given: Mapping[str, Any]) -> SettingChoice:

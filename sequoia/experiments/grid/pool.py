@@ -16,6 +16,7 @@ import torch
 from sequoia.core.errors import UsageError
 from sequoia.core.options import read_option
 from sequoia.envs.vector.worker_count import available_cores
+from sequoia.experiments.grid.cluster import Cluster
 from sequoia.experiments.grid.options import WorkerOptions
 from sequoia.experiments.grid.outcome import Outcome
 from sequoia.experiments.grid.processes import LocalWorker
@@ -48,14 +49,10 @@ class Pool(ExitStack):
 
     def __init__(self, jobs: Any, ray: str | None, run_options: Mapping[str, Any]) -> None:
         super().__init__()
-        self._jobs, self._ray = read_option(WorkerOptions, "jobs", jobs), ray
+        self._jobs = read_option(WorkerOptions, "jobs", jobs)
         self._run_options = dict(run_options)
         self._workers: list[Worker] = []
-        self._cluster: Any = None
-        if ray is not None:
-            from sequoia.experiments.grid.cluster import Cluster
-
-            self._cluster = self.enter_context(Cluster(ray))
+        self._cluster = None if ray is None else self.enter_context(Cluster(ray))
 
     def train(
         self, root: Path, runs: Sequence[GridRun], on_end: Callable[[GridRun, Outcome], None]
@@ -64,6 +61,9 @@ class Pool(ExitStack):
         waiting = deque((run, self._pack(run)) for run in runs)
         busy: dict[Worker, tuple[GridRun, bytes]] = {}
         attempts, has_interrupted = Counter[str](), False
+        if runs and self._cluster is not None:
+            # First, since Ray sets signal handlers of its own.
+            self._cluster.connect()
         with _noting_signals() as signals:
             while busy or (waiting and not signals):
                 if signals and not has_interrupted:
@@ -89,14 +89,19 @@ class Pool(ExitStack):
         if signals:
             raise Stopped(signals[0])
 
+    def size_for(self, run: GridRun) -> int:
+        """Count the runs like this one that can train at once."""
+        device = _device_of(run)
+        if self._cluster is None:
+            return self._jobs or len(_gpus_for(device)) or available_cores()
+        self._cluster.connect()
+        places = self._cluster.places(device)
+        return self._jobs or places
+
     def _hire(self, run: GridRun, runs: int) -> None:
         """Add workers, up to one for each run that is left."""
-        device = torch.device(run.config["setting"]["device"])
-        if self._cluster is not None:
-            most = self._jobs or self._cluster.places(device)
-        else:
-            most = self._jobs or len(_gpus_for(device)) or available_cores()
-        for index in range(len(self._workers), min(most, runs)):
+        device = _device_of(run)
+        for index in range(len(self._workers), min(self.size_for(run), runs)):
             worker = self._cluster.worker(device) if self._cluster else _local_worker(device, index)
             self._workers.append(worker)
             self.callback(worker.close)
@@ -108,6 +113,10 @@ class Pool(ExitStack):
             raise UsageError(
                 f"The run {run.folder} cannot be sent to a worker process: {error}."
             ) from None
+
+
+def _device_of(run: GridRun) -> torch.device:
+    return torch.device(run.config["setting"]["device"])
 
 
 def _gpus_for(device: torch.device) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sequoia.core.errors import UsageError
 from sequoia.experiments.grid.folder import admit, is_finished, locked_folder, record
-from sequoia.experiments.grid.options import seed_range
+from sequoia.experiments.grid.options import BOARD_SEEDS, seed_range
 from sequoia.experiments.grid.outcome import Outcome
 from sequoia.experiments.grid.planning import Grid, Skipped, plan_grid
 from sequoia.experiments.grid.pool import Pool
@@ -36,7 +36,7 @@ def bench(
     methods: Any,
     output: str | Path,
     benchmarks: Any = (),
-    seeds: int = 10,
+    seeds: int = BOARD_SEEDS,
     first_seed: int = 0,
     options: Mapping[str, Any] | None = None,
     jobs: int | None = None,

@@ -1,0 +1,76 @@
+"""The Ray actor: a worker process on a node, whose run folder it mirrors to the driver."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sequoia.experiments.grid.outcome import Outcome
+from sequoia.experiments.grid.processes import LocalWorker
+from sequoia.experiments.grid.shipping import Files, files_in, is_checkpoint, write_files
+
+
+@dataclass(frozen=True)
+class News:
+    """What has happened to a run since the driver last asked."""
+
+    outcome: Outcome | None
+    changed: Files
+    removed: list[str]
+
+
+class Node:
+    """Its calls are `LocalWorker`'s, with files in place of a folder."""
+
+    def __init__(self, modules: Files, variables: Mapping[str, str]) -> None:
+        self._root = Path(tempfile.mkdtemp(prefix="sequoia-node-"))
+        self._folder = self._root / "run"
+        write_files(self._root / "modules", modules)
+        self._worker = LocalWorker(variables, [str(self._root / "modules")])
+
+    def is_ready(self) -> bool:
+        return self._worker.is_ready()
+
+    def start(self, packed_run: bytes, files: Files) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        write_files(self._folder, files)
+        self._sent = self._stamps()
+        self._worker.start(packed_run, self._folder)
+
+    def poll(self) -> News:
+        """Send the folder's changes at each new checkpoint, and at the end."""
+        outcome, stamps = self._worker.poll(), self._stamps()
+        if outcome is None:
+            stamps.pop("results.json", None)
+        changed = [name for name in stamps if stamps[name] != self._sent.get(name)]
+        if outcome is None and not any(map(is_checkpoint, changed)):
+            return News(None, {}, [])
+        try:
+            # Checkpoints first, so that the log which goes with them is no older than they are.
+            names = sorted(changed, key=is_checkpoint, reverse=True)
+            names += [name for name in stamps if name.endswith(".jsonl") and name not in names]
+            files = {name: (self._folder / name).read_bytes() for name in names}
+        except FileNotFoundError:
+            if outcome is not None:
+                raise
+            # The run is moving its checkpoints just now.
+            return News(None, {}, [])
+        removed, self._sent = [name for name in self._sent if name not in stamps], stamps
+        return News(outcome, files, removed)
+
+    def interrupt(self) -> None:
+        self._worker.interrupt()
+
+    def close(self) -> None:
+        self._worker.close()
+        shutil.rmtree(self._root, ignore_errors=True)
+
+    def _stamps(self) -> dict[str, tuple[int, ...]]:
+        stamps: dict[str, tuple[int, ...]] = {}
+        for name, path in files_in(self._folder).items():
+            with contextlib.suppress(FileNotFoundError):
+                status = path.stat()
+                stamps[name] = (status.st_ino, status.st_size, status.st_mtime_ns)
+        return stamps

@@ -1,0 +1,1 @@
+"""Searching for a Method's best options, with Optuna proposing and a grid training."""

@@ -1,0 +1,165 @@
+"""A sweep: propose some trials, store them, train them as a grid, and store their scores."""
+
+import functools
+import importlib.util
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sequoia.core.errors import RunError, UsageError
+from sequoia.core.values import check_range, read_int
+from sequoia.experiments.config_files import MethodChoice
+from sequoia.experiments.grid.folder import locked_folder
+from sequoia.experiments.grid.options import BOARD_SEEDS, seed_range
+from sequoia.experiments.grid.planning import (
+    Grid,
+    plan_pair,
+    read_method,
+    read_setting,
+    split_options,
+    with_options,
+)
+from sequoia.experiments.grid.pool import Pool
+from sequoia.experiments.grid.running import Report, run_grid
+from sequoia.experiments.grid.runs import GridRun
+from sequoia.experiments.run_folder import load_results
+from sequoia.experiments.sweep.results import SweepResults, best_of
+from sequoia.experiments.sweep.space import search_space
+from sequoia.experiments.sweep.trials import (
+    Trial,
+    load_trials,
+    options_by_component,
+    save_best,
+    save_trials,
+)
+
+
+def run_sweep(
+    *,
+    setting: Any,
+    method: Any,
+    trials: int,
+    output: str | Path,
+    benchmark: Any = None,
+    search: Sequence[str] = (),
+    seeds: int = 2,
+    first_seed: int = 100,
+    options: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    report: Report | None = None,
+    **run_options: Any,
+) -> SweepResults:
+    """Try a Method's declared options until `output` holds `trials` trials, and write the best.
+
+    What `options` or the Method's file gives is held fixed. `search` narrows the rest to some
+    components or options.
+    """
+    if importlib.util.find_spec("optuna") is None:
+        raise UsageError("A sweep needs its extra: pip install 'sequoia-crl[sweep]'.")
+    from sequoia.experiments.sweep.proposing import propose
+
+    trials = read_int("trials", trials)
+    check_range("trials", trials, at_least=1)
+    only = [search] if isinstance(search, str) else search or ()
+    sweep = _Sweep(setting, benchmark, method, options or {}, only, seed_range(seeds, first_seed))
+    with Pool(jobs, ray, run_options) as pool, locked_folder(output) as root:
+        done = load_trials(root, sweep.config) or [sweep.first_trial()]
+        at_once = math.ceil(pool.size_for(sweep.usual_run) / len(sweep.seeds))
+        batch = [each for each in done if each.state in ("planned", "failed")]
+        while True:
+            while len(batch) < at_once and len(done) < trials:
+                if (trial := propose(sweep.space, done)) is None:
+                    warnings.warn(f"The search has only {len(done)} trials to offer.", stacklevel=2)
+                    trials = len(done)
+                else:
+                    done.append(trial)
+                    batch.append(trial)
+            # Before they train, so that a kill loses none.
+            save_trials(root, sweep.config, done)
+            if best := best_of(done):
+                best_file = save_best(root, sweep.config["method"], best)
+            if not batch:
+                break
+            sweep.train(batch, root, pool, report)
+            batch = []
+    if best is None:
+        raise RunError(f"No trial finished. Trial 0: {done[0].error}")
+    return SweepResults(done, best, best_file, list(sweep.seeds))
+
+
+class _Sweep:
+    """What all trials share."""
+
+    def __init__(
+        self,
+        setting: Any,
+        benchmark: Any,
+        method: Any,
+        options: Mapping[str, Any],
+        only: Sequence[str],
+        seeds: range,
+    ) -> None:
+        choice = read_method(method)
+        if not isinstance(choice, MethodChoice):
+            raise UsageError("A sweep builds its Methods, so give it a name, a file or a class.")
+        if seeds.start < BOARD_SEEDS:
+            warnings.warn(
+                f"Boards report seeds 0 to {BOARD_SEEDS - 1} by default, and tuning on them "
+                "would flatter the Method there.",
+                stacklevel=3,
+            )
+        setting_options, self._given = split_options(options, [choice])
+        self._setting = with_options(read_setting(setting), benchmark, setting_options)
+        self._choice, self.seeds = choice, seeds
+        self.usual_run = self._plan({})
+        config = self.usual_run.with_seed(seeds.start).config
+        self._usual = {
+            f"{prefix}.{name}": value
+            for prefix, values in options_by_component(config["method"]).items()
+            for name, value in values.items()
+        }
+        self.space = search_space(choice, self._usual, {*choice.options, *self._given}, only)
+        space = {name: each.to_json() for name, each in self.space.items()}
+        self.config = config | {"space": space, "seeds": list(seeds)}
+
+    def first_trial(self) -> Trial:
+        points = {name: each.usual_point for name, each in self.space.items()}
+        inside = {name: point for name, point in points.items() if point is not None}
+        return Trial(0, {name: self._usual[name] for name in self.space}, inside)
+
+    def train(self, trials: list[Trial], root: Path, pool: Pool, report: Report | None) -> None:
+        """Train what these trials lack, and note in each how it went."""
+        runs: dict[int, list[GridRun]] = {}
+        for trial in trials:
+            try:
+                run = replace(self._plan(trial.options), folder=f"trial{trial.number}/seed0")
+                runs[trial.number] = [run.with_seed(seed) for seed in self.seeds]
+            except UsageError as error:
+                trial.state, trial.error = "refused", str(error)
+        grid = Grid([run for each in runs.values() for run in each])
+        failed = run_grid(grid, root, pool, None).failed
+        for trial in trials:
+            if trial.number in runs:
+                _note_outcome(trial, [root / run.folder for run in runs[trial.number]], failed)
+            if report:
+                ending = f": {trial.error}" if trial.score is None else f" at {trial.score:.3f}"
+                report(f"Trial {trial.number} {trial.state}{ending}")
+
+    def _plan(self, searched: Mapping[str, Any]) -> GridRun:
+        make = functools.partial(self._choice.build, {**self._given, **searched})
+        return plan_pair(self._setting, make)
+
+
+def _note_outcome(trial: Trial, folders: list[Path], failed: Mapping[Path, str]) -> None:
+    errors = [failed[folder] for folder in folders if folder in failed]
+    if diverged := [error for error in errors if error.startswith("Training diverged")]:
+        trial.state, trial.error = "diverged", diverged[0]
+    elif errors:
+        trial.state, trial.error = "failed", errors[0]
+    else:
+        scores: list[Any] = [load_results(each).metrics["final_performance"] for each in folders]
+        trial.state, trial.scores, trial.error = "finished", scores, None

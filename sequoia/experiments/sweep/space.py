@@ -1,0 +1,103 @@
+"""The options that a sweep varies, as the Method and its strategies declare them."""
+
+import dataclasses
+import typing
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sequoia.core.errors import UsageError, shown
+from sequoia.core.names import resolve_name
+from sequoia.core.options import as_json, read_option
+from sequoia.core.schedules import Schedule
+from sequoia.core.search import Range
+from sequoia.experiments.config_files import MethodChoice
+
+_SIGNIFICANT_DIGITS = 3
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One option. A point on it is a number in its `Range`, or the index of one of its choices."""
+
+    search: Range | list[Any]
+    is_integer: bool
+    #: Its preset or default.
+    usual: Any
+
+    def value_at(self, point: float) -> Any:
+        """Return the option's value as JSON. A schedule keeps its shape, and peaks at `point`."""
+        if isinstance(self.search, list):
+            return self.search[int(point)]
+        if not isinstance(self.usual, Schedule) or not (peak := max(self.usual.values)):
+            return point
+        scaled = [_rounded(point * each / peak, 12) for each in self.usual.values]
+        return as_json(dataclasses.replace(self.usual, values=tuple(scaled)))
+
+    def rounded(self, point: float) -> float:
+        """Drop the digits that would only clutter a file."""
+        if isinstance(self.search, list) or self.is_integer:
+            return point
+        return min(max(_rounded(point, _SIGNIFICANT_DIGITS), self.search.low), self.search.high)
+
+    @property
+    def usual_point(self) -> float | None:
+        """Where the usual value lies; None if that is outside the search."""
+        if isinstance(self.search, list):
+            usual = as_json(self.usual)
+            return self.search.index(usual) if usual in self.search else None
+        number = max(self.usual.values) if isinstance(self.usual, Schedule) else self.usual
+        is_inside = number is not None and self.search.low <= number <= self.search.high
+        return number if is_inside else None
+
+    def to_json(self) -> Any:
+        return self.search if isinstance(self.search, list) else dataclasses.asdict(self.search)
+
+
+def search_space(
+    choice: MethodChoice, usual: Mapping[str, Any], fixed: Collection[str], only: Sequence[str]
+) -> dict[str, Dimension]:
+    """Return the declared options that are not `fixed`: all, or those that `only` names."""
+    declared = {
+        name: _dimension(hparams, field, name, usual[name])
+        for prefix, hparams in choice.hparams_classes.items()
+        for field in dataclasses.fields(hparams)
+        if field.metadata.get("search") is not None and (name := f"{prefix}.{field.name}") in usual
+    }
+    if not declared:
+        raise UsageError(
+            f"{choice.name} declares nothing to search. Give an option a `search`, as in "
+            "option(0.1, search=Range(0.01, 1, log=True))."
+        )
+    prefixes = dict.fromkeys(name.partition(".")[0] for name in declared)
+    wanted = {resolve_name(name, [*prefixes, *declared], "name to search") for name in only}
+    if both := wanted & {*fixed}:
+        raise UsageError(f"{min(both)} is given a value, and is to be searched too. Choose one.")
+    space = {
+        name: dimension
+        for name, dimension in declared.items()
+        if name not in fixed and (not wanted or wanted & {name, name.partition(".")[0]})
+    }
+    if not space:
+        raise UsageError(
+            "There is nothing to search: each option is given a value, which holds it."
+        )
+    return space
+
+
+def _dimension(hparams: type, field: dataclasses.Field[Any], label: str, usual: Any) -> Dimension:
+    def read(value: Any) -> Any:
+        return read_option(hparams, field.name, value, f"In the search, {label}")
+
+    search, kind = field.metadata["search"], typing.get_type_hints(hparams)[field.name]
+    if isinstance(search, Range):
+        read(search.low), read(search.high)
+    elif isinstance(search, list) and search:
+        search = [as_json(read(each)) for each in search]
+    else:
+        raise UsageError(f"The search of {label} is a Range or a list, not {shown(search)}.")
+    return Dimension(search, kind in (int, int | None), read(usual))
+
+
+def _rounded(number: float, digits: int) -> float:
+    return float(f"{number:.{digits}g}")
