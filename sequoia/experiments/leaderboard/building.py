@@ -59,7 +59,8 @@ def _board(title: str, runs: list[Run]) -> Board:
     labels = _told_apart([each.method for each in identities], [e.options for e in identities])
     seeds = sorted({run.identity.seed for run in runs})
 
-    rows, notes = [], []
+    rows: list[Row] = []
+    notes: list[str] = []
     for label, group in zip(labels, members, strict=True):
         repeats = _by_seed(run for run in group if isinstance(run, FinishedRun))
         absent = [run for run in group if isinstance(run, AbsentRun)]

@@ -10,7 +10,8 @@ from sequoia.results.statistics import Interval
 LEGEND = (
     "Mean and IQM are of the final performance over seeds, with 95% bootstrap intervals. "
     "A tied row shows the ranks that its seeds allow. "
-    "P(> next) is the probability that a run beats one of the next row in the ranking."
+    "P(> next) is the probability that a run beats one of the next row in the ranking. "
+    "Backward, Zero-shot and Forward are the transfers."
 )
 _METRIC_HEADINGS = {
     "online_performance": "Online",

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import html
+import re
 
 import numpy as np
 
@@ -143,7 +144,9 @@ def _row(row: Row, place: int, figures: str, board: Board) -> str:
     facts += [f"No {name}: {reason}." for name, reason in row.undefined_metrics.items()]
     command = f'<p class="small">No command reproduces it: {_text(row.no_command or "")}.</p>'
     if row.command:
-        command = f'<pre class="command"><code>{_text(row.command)}</code></pre>'
+        # A browser would break lines between a flag's dashes and its name.
+        flags = " ".join(f"<span>{_text(flag)}</span>" for flag in re.split(" (?=--)", row.command))
+        command = f'<pre class="command"><code>{flags}</code></pre>'
     return (
         f"<details{' open' * (place < _MOST_OPEN_ROWS)}><summary>{_named(row, place)}</summary>"
         f'<div class="pair">{figures}</div><p class="small">{_text(" ".join(facts))}</p>'

@@ -28,17 +28,18 @@ section { margin-top: 20px; padding: 20px min(24px, 3vw); border: 1px solid var(
 .scroll { overflow-x: auto }
 table { font-variant-numeric: tabular-nums; white-space: nowrap }
 .ranking { width: 100%; border-collapse: collapse; font-size: 13px }
-.ranking th, .ranking td { padding: 5px 7px; border-bottom: 1px solid var(--rule);
+.ranking th, .ranking td { padding: 5px 6px; border-bottom: 1px solid var(--rule);
   text-align: right }
 .ranking .text { text-align: left }
 .ranking [data-text] { min-width: 150px; font-weight: 600; white-space: normal }
 .ranking small { display: block; color: var(--soft); font-size: 11px; line-height: 1.2 }
 .ranking tbody tr:hover { background: var(--page) }
 .ranking button { padding: 0; border: 0; background: none; color: var(--soft); font: inherit;
-  cursor: pointer }
+  text-align: inherit; white-space: normal; overflow-wrap: normal; cursor: pointer }
+.ranking th { vertical-align: bottom; line-height: 1.25 }
 .ranking [aria-sort] button { color: var(--ink) }
-[aria-sort=ascending] button::after { content: " \\2191" }
-[aria-sort=descending] button::after { content: " \\2193" }
+[aria-sort=ascending] button::after { content: "\\a0\\2191" }
+[aria-sort=descending] button::after { content: "\\a0\\2193" }
 .incomplete td:nth-child(3) { color: var(--warn); font-weight: 700 }
 .notes { margin: 14px 0 0; padding: 10px 14px 10px 30px; max-height: 320px; overflow-y: auto;
   border-radius: 6px; background: var(--note); font-size: 13px }
@@ -66,6 +67,8 @@ table.pairs { width: auto; max-width: none }
 .matrix td { padding: 5px 9px; border-radius: 3px; text-align: center }
 .matrix th { padding: 0 6px; color: var(--soft); font-weight: 400 }
 .matrix tr > th:first-child { width: 1%; text-align: right }
+.pairs td { min-width: 56px }
+.matrix.pairs tr > th:first-child { width: auto }
 .matrix b { margin-left: 6px; color: var(--ink) }
 .trained { outline: 2px solid #e8710a; outline-offset: -2px }
 img.matrix { width: 100%; max-width: 420px; height: 220px; image-rendering: pixelated }
@@ -73,6 +76,7 @@ details { padding: 8px 0; border-top: 1px solid var(--rule) }
 summary { cursor: pointer; font-weight: 600 }
 .command { margin: 8px 0 4px; padding: 10px 12px; border-radius: 6px; background: var(--page);
   font-size: 12px; white-space: pre-wrap; user-select: all }
+.command span { display: inline-block }
 """ + "".join(f".color{place} {{ color: {color} }}\n" for place, color in enumerate(_PALETTE))
 
 SCRIPT = """

@@ -1,9 +1,11 @@
 """The ranked means and their intervals, as one picture."""
 
 import io
+import textwrap
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from sequoia.experiments.leaderboard.board import Board, Leaderboard
 from sequoia.experiments.leaderboard.columns import decimals_for, printable, rank_text
@@ -23,8 +25,9 @@ def draw(leaderboard: Leaderboard) -> Figure:
     ranked = [board for board in leaderboard.boards if board.ranked_rows]
     boards = ranked[:_MOST_BOARDS]
     heights = [min(len(board.ranked_rows), _MOST_ROWS) + 0.4 for board in boards]
-    inches = 0.4 + sum(0.95 + 0.3 * height for height in heights)
-    figure = Figure(figsize=(9, inches), dpi=130, layout="constrained")
+    inches = 0.5 + sum(1.05 + 0.3 * height for height in heights)
+    layout = ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.12)
+    figure = Figure(figsize=(9, inches), dpi=130, layout=layout)
     footer = "Line: 95% bootstrap interval. Small dots: seeds."
     if ranked[_MOST_BOARDS:]:
         footer += f" The first {_MOST_BOARDS} of {len(ranked)} boards."
@@ -41,7 +44,7 @@ def _draw_board(axes: Axes, board: Board) -> None:
     for place, row in enumerate(rows):
         assert row.mean
         axes.plot(row.scores, [place + 0.25] * len(row.runs), ".", color=_FAINT, markersize=3.5)
-        if row.mean.low is not None:
+        if row.mean.low is not None and row.mean.high is not None:
             axes.plot([row.mean.low, row.mean.high], [place] * 2, color=_INK, linewidth=2.2)
         axes.plot(row.mean.estimate, place, "o", color=_INK, markeredgecolor="white", markersize=8)
         seeds = f"{len(row.runs)}/{len(board.seeds)} seeds"
@@ -57,10 +60,10 @@ def _draw_board(axes: Axes, board: Board) -> None:
         axes.set_xlim(min(low, -0.02), max(high, 1.02))
     unit = "0: random, 1: solved" if board.is_normalized else "raw return"
     axes.set_xlabel(f"mean final performance ({unit})", fontsize=9)
-    title = _cut(board.title, 2 * _LONGEST_LABEL)
+    title = _cut(board.title, 3 * _LONGEST_LABEL)
     if board.ranked_rows[_MOST_ROWS:]:
         title += f", first {_MOST_ROWS} of {len(board.ranked_rows):,}"
-    axes.set_title(title, fontsize=11, fontweight="bold", parse_math=False)
+    axes.set_title(textwrap.fill(title, 60), fontsize=11, fontweight="bold", parse_math=False)
     axes.grid(axis="x", color="0.9")
     axes.spines[["top", "right", "left"]].set_visible(False)
     beside.spines["right"].set_visible(False)

@@ -72,6 +72,7 @@ def as_latex(leaderboard: Leaderboard) -> str:
     for board in leaderboard.boards:
         lines += [r"\begin{table*}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
         lines.append(rf"\caption{{{_latex(f'{board.title}. {caption(board)} {LEGEND}')}}}")
+        lines.append(r"\smallskip")
         for columns in tables_of(board):
             lines += _latex_table(columns)
         # Notes name folders and errors, which belong in no paper. The Seeds column remains.

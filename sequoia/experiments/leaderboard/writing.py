@@ -1,5 +1,6 @@
 """Writing a leaderboard's files."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -28,9 +29,12 @@ def write_files(leaderboard: Leaderboard, folder: Path) -> list[Path]:
     contents = {suffix: write(leaderboard).encode() for suffix, write in _TEXT_FORMATS.items()}
     contents["png"] = as_png(leaderboard)
     files = {folder / f"leaderboard.{suffix}": content for suffix, content in contents.items()}
+    lock = folder / ".leaderboard.lock"
     with explaining_failure(folder, RunError):
         try:
-            with FileLock(folder / ".leaderboard.lock", timeout=0):
+            with FileLock(lock, timeout=0), ExitStack() as cleanup:
+                # The folder is often published as it is.
+                cleanup.callback(lock.unlink, missing_ok=True)
                 for path, content in files.items():
                     write_atomically(path, content)
         except Timeout:

@@ -41,8 +41,20 @@ def small_ppo(*strategies):
     return PPO(strategies=list(strategies), **options)
 
 
+OWN_BENCHMARK = """
+benchmark: mine-v1
+dataset: CartPole-v1
+tasks: [{}, {length: 1}]
+train_steps_per_task: 64
+max_episode_steps: 20
+presets: {ppo: {gamma: 0.9, clip: 0.1}}
+"""
 RUNS = {
-    "benchmark and strategies": lambda: (
+    "unmodified benchmark with presets": lambda: (
+        IncrementalRLSetting(benchmark="my tasks-v1.yaml", batch_size=4, seed=1),
+        PPO(horizon=8, epochs=1, clip=0.2),
+    ),
+    "modified benchmark and strategies": lambda: (
         IncrementalRLSetting(
             benchmark="cartpole-sensors-v1",
             nb_tasks=2,
@@ -65,6 +77,8 @@ RUNS = {
 @pytest.mark.parametrize("name", RUNS)
 def test_the_command_reproduces_the_run(name, tmp_path, monkeypatch):
     monkeypatch.setattr("sequoia.results.Results.make_plots", lambda _: {})
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my tasks-v1.yaml").write_text(OWN_BENCHMARK)
     setting, method = RUNS[name]()
     results = setting.apply(method)
     command = row_of(results, tmp_path / "runs").command

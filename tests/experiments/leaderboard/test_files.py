@@ -3,6 +3,8 @@
 import errno
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 from filelock import FileLock
@@ -106,7 +108,7 @@ def test_the_command_prints_and_writes_every_format(tmp_path, capsys, monkeypatc
     leaderboard(["a", "--Output=out/board", "b"])
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["1-2", "tie", "first", "1/1", "0.750", "0.750", "1.00"] in lines
-    written = {path.suffix for path in tmp_path.glob("out/board/leaderboard.*")}
+    written = {path.suffix for path in tmp_path.glob("out/board/*")}
     assert written == {".html", ".md", ".csv", ".tex", ".json", ".png"}
 
 
@@ -143,3 +145,12 @@ def test_mistakes_are_named(tmp_path, monkeypatch, arguments, message):
 def test_the_help_names_the_flag(capsys):
     leaderboard(["--help"])
     assert "--output DIR" in capsys.readouterr().out
+
+
+def test_a_board_needs_no_torch(tmp_path):
+    program = (
+        "import sys; from sequoia.cli.main import main; "
+        "sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
+    )
+    command = [sys.executable, "-c", program, "leaderboard", store(tmp_path, made_run())]
+    assert "incremental_rl on toy-v1" in subprocess.check_output(command, text=True)

@@ -88,7 +88,8 @@ def test_a_row_opens_to_its_matrix_curve_and_command(opened):
     row = opened.page.locator("#board0 details").nth(4)
     assert not row.locator(".command").is_visible()
     row.locator("summary").click()
-    assert row.locator(".command").inner_text() == opened.board.rows[4].command
+    row.locator(".command").click()
+    assert opened.page.evaluate("getSelection().toString()").strip() == opened.board.rows[4].command
     cells = row.locator(".matrix td").all_inner_texts()
     assert cells == ["0.00", "0.00", "1.00", "0.25", "0.35", "0.35"]
     assert row.locator("polyline").bounding_box()["width"] > 100
