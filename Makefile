@@ -6,7 +6,8 @@ GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 .PHONY: run test test-slow lint perf gpu-check
 
 run: .venv/.run
-	$(BIN)/sequoia --setting settings/cartpole_incremental.yaml --method ppo $(ARGS)
+	$(BIN)/sequoia --setting settings/cartpole_sensors.yaml --method ppo $(ARGS)
+	$(BIN)/sequoia --setting settings/cartpole_sensors.yaml --method ppo+clone $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 $(ARGS)

@@ -1,4 +1,4 @@
-# Five CartPoles with sampled physics, one after the other. `make run` uses this file.
+# Five CartPoles with sampled physics, one after the other.
 setting: incremental_rl
 dataset: CartPole-v1
 nb_tasks: 5

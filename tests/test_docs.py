@@ -7,11 +7,14 @@ import re
 import pytest
 
 from sequoia.core import loss, schedules
+from sequoia.core.options import option_names
 from sequoia.envs.native import NATIVE_ENVS
 from sequoia.methods import PPO, BaseMethod
-from sequoia.settings import RLSetting
+from sequoia.methods.strategies.strategy import STRATEGIES
+from sequoia.settings import Benchmark, RLSetting
 from tests.helpers import ROOT
 
+STRATEGY_OPTIONS = [option_names(STRATEGIES.find(name).HParams) for name in STRATEGIES.names()]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -34,6 +37,7 @@ def test_the_readmes_example_forgets():
     ("page", "holds"),
     [
         ("settings", lambda names: len(names["setting"].schedule.tasks) == 3),
+        ("strategies", lambda names: names["results"].train_log[-1]["penalty"] > 0),
         ("own-method", lambda names: names["results"].env_steps["train"] == 2000),
         ("capture", lambda names: names["total"] == 10),
         ("results", lambda names: names["results"].env_steps["train"] == 200_000),
@@ -66,6 +70,10 @@ def test_every_option_and_attribute_is_documented():
         ("settings", [each.name for each in dataclasses.fields(RLSetting)]),
         ("ppo", [each.name for each in dataclasses.fields(PPO.HParams)]),
         ("base-method", [each.name for each in dataclasses.fields(BaseMethod.HParams)]),
+        ("strategies", [name for each in STRATEGY_OPTIONS for name in each]),
+        ("benchmarks", [name for name in option_names(Benchmark) if name != "source"]),
         ("environments", [name for each in NATIVE_ENVS.values() for name in each.attributes]),
     ):
-        assert [name for name in names if f"`{name}`" not in text_of(f"docs/{page}.md")] == []
+        assert [
+            name for name in names if not re.search(rf"[`.]{name}`", text_of(f"docs/{page}.md"))
+        ] == []

@@ -50,7 +50,14 @@ def check_wrapper_stack(output, folder):
     assert max(returns) > 2 * returns[0]
 
 
+def check_own_strategy(output, folder):
+    assert "ppo+SynapticIntelligence" in output
+    # The first task is solved, and the second does not undo that.
+    assert float(re.search(r"after task 1 +(\S+)", output)[1]) > LEARNED
+
+
 OUTCOMES = {
+    "own_strategy": check_own_strategy,
     "custom_environment": check_custom_environment,
     "wrapper_stack": check_wrapper_stack,
     "quick_start": check_quick_start,
@@ -73,6 +80,10 @@ def test_example_runs(name, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     OUTCOMES[name](done.stdout, tmp_path)
+
+
+def test_a_whole_strategy_takes_under_40_lines():
+    assert len((EXAMPLES / "own_strategy.py").read_text().splitlines()) < 40
 
 
 def test_a_whole_method_takes_under_60_lines():

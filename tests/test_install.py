@@ -23,10 +23,13 @@ def test_an_install_runs_the_main_job(tmp_path, source):
         run(pip, "wheel", "--quiet", "--no-deps", "./clone")
         (requirement,) = tmp_path.glob("sequoia_crl-*.whl")
     run(pip, "install", "--quiet", "--constraint", ROOT / "constraints.txt", requirement)
-    job = ["--setting", ROOT / "settings/cartpole_incremental.yaml", "--method", "ppo"]
+    job = ["--setting", ROOT / "settings/cartpole_sensors.yaml", "--method", "ppo+clone"]
     run(tmp_path / "env/bin/sequoia", *job, "--output", "run")
 
     results = json.loads((tmp_path / "run/results.json").read_text())
     assert results["backend"] in ("compile", "graph")
-    assert min(row[task] for task, row in enumerate(results["objective_matrix"])) > 400
+    assert results["metrics"]["final_performance"] > 0.75
+    # These come from the package's data files.
+    assert results["benchmark"]["presets"] == "tuned"
+    assert results["benchmark"]["reference_auc"] is not None
     assert (tmp_path / "run/task_matrix.png").exists()

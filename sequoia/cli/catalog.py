@@ -1,8 +1,10 @@
 """The `list` and `info` commands."""
 
+import contextlib
 import dataclasses
 import inspect
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -12,16 +14,33 @@ from sequoia.cli import flags
 from sequoia.core.errors import UsageError
 from sequoia.core.method import Method
 from sequoia.core.names import fold, resolve_name
+from sequoia.core.options import as_json
+from sequoia.core.yaml_files import is_path
 from sequoia.envs.native import NATIVE_ENVS, Dynamics
-from sequoia.methods.registry import METHODS
+from sequoia.envs.native.dynamics import Attribute
+from sequoia.experiments.certify.text import certificate_text
+from sequoia.experiments.config_files import choose_method
+from sequoia.methods.registry import METHODS, Registry
+from sequoia.methods.strategies.strategy import STRATEGIES, Strategy
 from sequoia.settings import RLSetting
+from sequoia.settings.benchmarks import Benchmark, benchmark_names, read_benchmark
 from sequoia.settings.rl.tree import SETTINGS
 
 
 def list_all() -> None:
-    """Print every Setting, Method and environment."""
+    """Print every Setting, benchmark, Method, strategy and environment."""
     _print_table(["Setting", ""], ([name, _headline(each)] for name, each in SETTINGS.items()))
-    _print_table(["Method", ""], ([name, _method_headline(name)] for name in METHODS.names()))
+    _print_table(
+        ["Benchmark", "", "Certificate"],
+        (
+            [each.name, each.description, _standing(each)]
+            for each in map(_benchmark, benchmark_names())
+        ),
+    )
+    for kind, registry in (("Method", METHODS), ("Strategy", STRATEGIES)):
+        _print_table(
+            [kind, ""], ([name, _headline_in(registry, name)] for name in registry.names())
+        )
     _print_table(
         ["Environment", "Actions", "Episode limit"],
         (
@@ -32,15 +51,23 @@ def list_all() -> None:
 
 
 def describe(name: str) -> None:
-    """Print what there is to know of one Setting, Method or environment."""
-    if ":" not in name:
-        name = resolve_name(name, [*SETTINGS, *METHODS.names(), *NATIVE_ENVS], "name")
+    """Print what there is to know of one name, or of a benchmark's file."""
+    if not (is_path(name) or ":" in name or "+" in name):
+        known = [*SETTINGS, *benchmark_names(), *METHODS.names(), *STRATEGIES.names(), *NATIVE_ENVS]
+        name = resolve_name(name, known, "name")
     if name in SETTINGS:
         _describe_setting(SETTINGS[name])
+    elif name in benchmark_names() or is_path(name):
+        _describe_benchmark(_benchmark(name))
+    elif name in STRATEGIES.names():
+        _describe_strategy(STRATEGIES.find(name))
     elif name in NATIVE_ENVS:
         _describe_environment(name, NATIVE_ENVS[name])
     else:
-        _describe_method(METHODS.find(name))
+        choice = choose_method(name)
+        _describe_method(choice.method_class)
+        for strategy in choice.strategy_classes:
+            _describe_strategy(strategy)
 
 
 def _describe_setting(setting: type[RLSetting]) -> None:
@@ -60,17 +87,80 @@ def _describe_method(method: type[Method]) -> None:
     _print_options(method.HParams, f"{fold(method.get_name())}.")
 
 
+def _describe_strategy(strategy: type[Strategy]) -> None:
+    print(f"{strategy.get_name()} ({strategy.__name__})\n{_headline(strategy)}\n")
+    with contextlib.suppress(TypeError):
+        usual = strategy()
+        settings = [name for name, each in SETTINGS.items() if not usual.refusal(each.assumptions)]
+        print(f"Settings, with its default options: {', '.join(settings)}")
+    _print_options(strategy.HParams, f"{fold(strategy.get_name())}.")
+
+
+def _describe_benchmark(benchmark: Benchmark) -> None:
+    print(f"{benchmark.name}\n{benchmark.description}\n")
+    print(f"Dataset: {as_json(benchmark.dataset)}\nEpisode limit: {benchmark.max_episode_steps}")
+    print(f"Tasks: {len(benchmark.tasks)}, of {benchmark.train_steps_per_task:,} steps each")
+    if benchmark.random_score and benchmark.solved_score:
+        low, high = map(_span, (benchmark.random_score, benchmark.solved_score))
+        print(f"Normalised score: 0 at a return of {low}, and 1 at {high}")
+    print(f"Fingerprint: {benchmark.fingerprint}")
+    if benchmark.presets:
+        _print_table(
+            ["Preset", "Options", ""],
+            (
+                [
+                    name,
+                    ", ".join(f"{key} {value}" for key, value in options.items()),
+                    "untuned" if name in benchmark.untuned else "tuned",
+                ]
+                for name, options in benchmark.presets.items()
+            ),
+        )
+    if (certificate := benchmark.valid_certificate) is not None:
+        print(certificate_text(certificate))
+    else:
+        stale = " Its certificate is of another definition." if benchmark.certificate else ""
+        print(f"Not certified.{stale} `sequoia certify` measures it.")
+
+
+def _benchmark(name: str) -> Benchmark:
+    benchmark = read_benchmark(name)
+    assert benchmark is not None
+    return benchmark
+
+
+def _standing(benchmark: Benchmark) -> str:
+    if (certificate := benchmark.valid_certificate) is None:
+        return "not certified"
+    return benchmark.measures if certificate["earned"] else f"fails {benchmark.measures}"
+
+
+def _span(scores: Sequence[float]) -> str:
+    low, high = min(scores), max(scores)
+    return f"{low:g}" if low == high else f"{low:g} to {high:g}, by task"
+
+
 def _describe_environment(name: str, dynamics: Dynamics) -> None:
+    def origin(key: str, attribute: Attribute) -> str:
+        if attribute.sampled:
+            return " to ".join(map(str, attribute.sampled))
+        return (
+            "its own generator" if any(task[key] != first[key] for task in later) else "not sampled"
+        )
+
+    first, *later = dynamics.sample_tasks(10, seed=0)
     print(f"{name}\n{_headline(type(dynamics))}\n")
     print(f"Observations: shape {dynamics.observation_space().shape}")
     print(f"Actions: {dynamics.action_space()}\nEpisode limit: {dynamics.max_episode_steps}")
     _print_table(
         ["Task attribute", "Default", "Sampled from"],
-        (
-            [key, str(each.default), " to ".join(map(str, each.sampled or ["not sampled"]))]
-            for key, each in dynamics.attributes.items()
-        ),
+        ([key, _default_of(each), origin(key, each)] for key, each in dynamics.attributes.items()),
     )
+
+
+def _default_of(attribute: Attribute) -> str:
+    default = attribute.default
+    return f"a list of {len(default)} numbers" if isinstance(default, tuple) else str(default)
 
 
 def _print_options(options: type, prefix: str) -> None:
@@ -82,10 +172,10 @@ def _headline(described: type) -> str:
     return inspect.cleandoc(described.__doc__ or "").partition("\n")[0]
 
 
-def _method_headline(name: str) -> str:
-    # One broken package must not hide the other Methods.
+def _headline_in(registry: Registry[Any], name: str) -> str:
+    # One broken package must not hide the others.
     try:
-        return _headline(METHODS.find(name))
+        return _headline(registry.find(name))
     except UsageError as error:
         return str(error)
 

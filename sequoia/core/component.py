@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from sequoia.core.errors import UsageError
-from sequoia.core.names import resolve_keys
+from sequoia.core.names import fold, resolve_keys
 from sequoia.core.options import Options, as_json, given_options, option_names, with_presets
 
 
@@ -13,6 +13,8 @@ class Component:
     """The fields of a nested `HParams` dataclass become keywords, flags and keys in files."""
 
     HParams: ClassVar[type[Any]] = Options
+    #: Whether a run counts as untuned when its benchmark has no preset for this component.
+    needs_tuning: ClassVar[bool] = True
     _other_arguments: dict[str, Any]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -57,7 +59,7 @@ class Component:
         Return the name that they were found under. Presets adopted earlier lapse.
         """
         names = (each.get_name() for each in type(self).__mro__ if issubclass(each, Component))
-        found = next((name for name in names if name in presets), None)
+        found = next((name for name in map(fold, names) if name in presets), None)
         if not isinstance(getattr(self, "hparams", None), Options):
             return None
         self.hparams = with_presets(self.hparams, {} if found is None else presets[found])

@@ -41,6 +41,19 @@ def default_generator(device: torch.device) -> torch.Generator:
     return torch.cuda.default_generators[index]
 
 
+class GlobalStream:
+    """Draws from torch's global generator, which a Setting seeds alike for every test."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, device=self.device)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, device=self.device)
+
+
 class RandomStream(nn.Module):
     """A generator on a device, saved and loaded with the module that owns it."""
 

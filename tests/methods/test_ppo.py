@@ -165,10 +165,7 @@ def test_testing_changes_nothing_that_is_trained():
     options = {**SHORT, "normalize_observations": True, "deterministic": False}
     few, many = PPO(**options), PPO(**options)
     small(test_episodes_per_task=1).apply(few), small(test_episodes_per_task=9).apply(many)
-    states = [method.state_dict() for method in (few, many)]
-    assert_same_state(
-        *({k: v for k, v in each.items() if "test_random" not in k} for each in states)
-    )
+    assert_same_state(few.state_dict(), many.state_dict())
 
 
 def test_a_state_loads_in_place_under_a_capture():

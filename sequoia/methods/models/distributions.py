@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sequoia.core.seeding import RandomStream
+from sequoia.core.seeding import GlobalStream, RandomStream
 
+Stream = RandomStream | GlobalStream
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
 
 
@@ -18,7 +19,7 @@ class Categorical:
     def __init__(self, logits: Tensor) -> None:
         self.log_probs = logits.log_softmax(1)
 
-    def sample(self, random: RandomStream) -> Tensor:
+    def sample(self, random: Stream) -> Tensor:
         # A draw of exactly 0 would rule its choice out, even the only legal one.
         uniform = random.uniform(*self.log_probs.shape).clamp(min=1e-10)
         gumbel = -(-uniform.log()).log()
@@ -59,7 +60,7 @@ class Gaussian:
     mean: Tensor
     log_std: Tensor
 
-    def sample(self, random: RandomStream) -> Tensor:
+    def sample(self, random: Stream) -> Tensor:
         return self.mean + self.log_std.exp() * random.normal(*self.mean.shape)
 
     def mode(self) -> Tensor:
@@ -94,7 +95,7 @@ class Branched:
     def __init__(self, logits: Sequence[Tensor]) -> None:
         self.branches = [Categorical(each) for each in logits]
 
-    def sample(self, random: RandomStream) -> Tensor:
+    def sample(self, random: Stream) -> Tensor:
         return torch.stack([branch.sample(random) for branch in self.branches], dim=1)
 
     def mode(self) -> Tensor:

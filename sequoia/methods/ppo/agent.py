@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from sequoia.core.seeding import RandomStream, derive_seed, seeded_globals
+from sequoia.core.seeding import GlobalStream, RandomStream, derive_seed, seeded_globals
 from sequoia.methods.models.actor_critic import ActorCritic
 from sequoia.methods.models.encoders import InputLayout, Inputs
 from sequoia.methods.models.normalizers import (
@@ -52,7 +52,7 @@ class Agent(nn.Module):
             else None
         )
         self.random = RandomStream(derive_seed(setting.seed, "training"), setting.device)
-        self.test_random = RandomStream(derive_seed(setting.seed, "testing"), setting.device)
+        self.test_random = GlobalStream(setting.device)
         self.to(setting.device)
 
         model = self.model

@@ -58,6 +58,7 @@ class Anchoring(Consolidating):
         )
 
     def configure(self) -> None:
+        super().configure()
         self.keep_recent("samples")
         self.strength = self.scalar(self.hparams.strength)
         self.anchor = nn.Buffer(self.learner.weights())

@@ -1,7 +1,9 @@
 """Strategies that act at each announced boundary, or by a clock where there are none."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
+from sequoia.core.errors import UsageError
 from sequoia.core.options import Options, option
 from sequoia.methods.models.policy import Samples
 from sequoia.methods.strategies.strategy import Strategy
@@ -23,6 +25,8 @@ class PeriodicHParams(Options):
 class Periodic(Strategy):
     """Calls `act` between tasks, or every `interval` steps."""
 
+    usual_interval: ClassVar[int] = USUAL_INTERVAL
+
     def act(self) -> None:
         raise NotImplementedError
 
@@ -36,9 +40,19 @@ class Periodic(Strategy):
         if self.follows_boundaries:
             return self.learner.task_budget
         share = max(1, self.learner.setting.train_steps // _FEWEST_INTERVALS)
-        return self.hparams.interval or min(USUAL_INTERVAL, share)
+        return self.hparams.interval or min(self.usual_interval, share)
+
+    def configure(self) -> None:
+        steps = self.learner.setting.train_steps
+        if not self.follows_boundaries and self.period >= steps:
+            name = self.get_name()
+            raise UsageError(
+                f"{name} would never act: {name}.interval is {self.period:,}, and training ends "
+                f"at {steps:,} steps."
+            )
 
     def after_update(self, samples: Samples) -> None:
-        steps, period = self.learner.steps, self.period
+        # An anchor that moved with every gradient step would pull on nothing.
+        steps, period = self.learner.steps, max(self.period, 2 * samples.batch_size)
         if not self.follows_boundaries and steps // period > (steps - samples.batch_size) // period:
             self.act()

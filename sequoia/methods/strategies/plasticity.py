@@ -83,6 +83,8 @@ class ShrinkPerturb(_Renewing):
 class Reset(_Renewing):
     """A fresh learner for each task: new weights, optimiser, normalisers and schedules."""
 
+    needs_tuning = False
+
     @dataclass(frozen=True, kw_only=True)
     class HParams(PeriodicHParams):
         """The options of Reset."""
@@ -114,6 +116,7 @@ class ReDo(Consolidating):
     """
 
     order = 1
+    usual_interval = 10_000
 
     @dataclass(frozen=True, kw_only=True)
     class HParams(Options):
@@ -126,10 +129,17 @@ class ReDo(Consolidating):
             at_most=1,
             search=Range(0.01, 0.5, log=True),
         )
-        interval: int = option(10_000, "Steps between its acts.", at_least=1)
+        interval: int | None = option(
+            None, "Steps between its acts. Unset: 10,000, or a tenth of a shorter run.", at_least=1
+        )
         samples: int = option(512, "Observations that activity is measured on.", at_least=2)
 
+    @property
+    def follows_boundaries(self) -> bool:
+        return False
+
     def configure(self) -> None:
+        super().configure()
         self.keep_recent("samples")
 
     def consolidate(self, samples: Samples) -> None:

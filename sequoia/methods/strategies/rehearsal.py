@@ -25,6 +25,7 @@ class Rehearsing(Consolidating):
     """A reservoir in which every task, or every interval, has the same expected share."""
 
     def configure(self) -> None:
+        super().configure()
         learner, size = self.learner, self.hparams.memory
         self.keep_recent("memory")
         self.memory = SampleStore(learner.example, size, f"{self.get_name()}.memory")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from sequoia.core.errors import UsageError, shown
+from sequoia.core.names import fold
 from sequoia.core.options import Options, as_json, option
 from sequoia.core.setting_options import DEFAULT_STEPS_PER_TASK, MOST_TASKS
 from sequoia.core.values import check_range, means_unset
@@ -33,7 +34,7 @@ class Benchmark(Options):
     )
     certify_in: str = option("incremental_rl", "The Setting that its certificate is measured in.")
     presets: Any = option(None, "Options for learners and strategies, under their names.")
-    presets_tuned: bool = option(True, "Whether the presets were tuned on this benchmark.")
+    untuned: tuple[str, ...] = option((), "The presets that were not tuned on this benchmark.")
     certificate: Any = option(None, "What `sequoia certify` wrote for it.")
     #: The value of `--benchmark` that finds it again.
     source: str = option("")
@@ -115,7 +116,7 @@ class Benchmark(Options):
                 f"presets must hold options under names, as in {{ppo: {{lr: 0.001}}}}, "
                 f"not {shown(presets)}."
             )
-        self._set("presets", {name: dict(options) for name, options in presets.items()})
+        self._set("presets", {fold(name): dict(options) for name, options in presets.items()})
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)

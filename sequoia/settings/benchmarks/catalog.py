@@ -48,19 +48,26 @@ def certificate_path(benchmark: Benchmark) -> Path | None:
 
 @functools.cache
 def _published(name: str) -> Benchmark:
-    define, tuned_on = PUBLISHED[name]
-    definition = define()
-    file = _HERE / "presets" / f"{tuned_on}.yaml"
-    presets = read_yaml(file.read_text(encoding="utf-8"), file.name)
-    for component, options in definition.pop("presets", {}).items():
-        presets[component] = presets.get(component, {}) | options
+    own = _read_presets(name)
+    inherited: dict[str, Any] = {}
+    parent = own.pop("inherits", None)
+    while parent is not None:
+        inherited = _read_presets(parent) | inherited
+        parent = inherited.pop("inherits", None)
     return Benchmark(
         name=name,
-        presets=presets,
-        presets_tuned=tuned_on == name,
+        presets=inherited | own,
+        untuned=sorted(inherited.keys() - own.keys()),
         certificate=_read_certificate(_HERE / "certificates" / f"{name}.json"),
-        **definition,
+        **PUBLISHED[name](),
     )
+
+
+def _read_presets(name: str | None) -> dict[str, Any]:
+    if name is None:
+        return {}
+    file = _HERE / "presets" / f"{name}.yaml"
+    return read_yaml(file.read_text(encoding="utf-8"), file.name)
 
 
 def _from_file(path: Path) -> Benchmark:

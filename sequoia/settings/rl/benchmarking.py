@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from sequoia.core.method import Method
+from sequoia.core.names import fold
 from sequoia.core.options import as_json
 from sequoia.core.setting_options import DEFAULT_VALID_PERCENT, TEST_EPISODES
 from sequoia.results import BenchmarkRecord
@@ -20,9 +21,13 @@ def adopt_presets(setting: RLSetting, method: Method) -> str:
     found = [component.adopt_presets(presets) for component in method.components()]
     if not any(found):
         return "none"
-    # An ancestor's presets were not tuned for its subclass.
-    own = [component.get_name() for component in method.components()]
-    return "tuned" if benchmark.presets_tuned and found == own else "untuned"
+    # A subclass gets its ancestor's presets, which were not tuned for it.
+    is_tuned = all(
+        name == fold(component.get_name()) and name not in benchmark.untuned
+        for name, component in zip(found, method.components(), strict=True)
+        if name or component.needs_tuning
+    )
+    return "tuned" if is_tuned else "untuned"
 
 
 def record_of(setting: RLSetting, valid_steps: int, presets: str) -> BenchmarkRecord:

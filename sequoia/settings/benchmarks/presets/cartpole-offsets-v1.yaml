@@ -1,2 +1,2 @@
-ppo:
-  lr: 0.001
+inherits: cartpole-sensors-v1
+ppo: {lr: 0.003}

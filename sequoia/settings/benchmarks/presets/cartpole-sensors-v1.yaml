@@ -1,2 +1,1 @@
-ppo:
-  lr: 0.001
+ppo: {lr: 0.002, ent_coef: 0.1}

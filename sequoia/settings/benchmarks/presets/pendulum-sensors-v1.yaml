@@ -1,2 +1,2 @@
-ppo:
-  lr: 0.001
+inherits: cartpole-sensors-v1
+ppo: {lr: 0.002, ent_coef: 0.05}

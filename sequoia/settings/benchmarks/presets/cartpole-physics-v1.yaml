@@ -1,0 +1,1 @@
+inherits: cartpole-sensors-v1

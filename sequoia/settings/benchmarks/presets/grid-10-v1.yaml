@@ -1,0 +1,2 @@
+inherits: cartpole-sensors-v1
+ppo: {lr: 0.002, ent_coef: 0.4, gamma: 0.9, cnn: false}

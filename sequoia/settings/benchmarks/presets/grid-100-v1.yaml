@@ -1,0 +1,1 @@
+inherits: grid-10-v1
