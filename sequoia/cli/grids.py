@@ -48,6 +48,8 @@ def read_keywords(
         name: read_option(command.options, name, text, f"--{name}")
         for name, text in given.run.items()
     }
+    if "logger" in keywords:
+        keywords["loggers"] = keywords.pop("logger")
     return keywords | {"options": given.setting | given.method, "report": _report}
 
 

@@ -11,13 +11,14 @@ from filelock import FileLock, Timeout
 
 from sequoia.core.errors import RunError, UsageError, shown
 from sequoia.experiments.files import explaining_failure, read_json, write_json
-from sequoia.experiments.grid.differences import first_difference
 from sequoia.experiments.grid.outcome import Outcome
 from sequoia.experiments.grid.planning import Grid
 from sequoia.experiments.grid.runs import GridRun
+from sequoia.experiments.run_folder import CONFIG, RESULTS
+from sequoia.experiments.stored_config import check_format
 from sequoia.results.results import FORMAT_VERSION
 
-GRID, FAILURE, RESULTS, CONFIG = "grid.json", "failure.json", "results.json", "config.json"
+GRID, FAILURE = "grid.json", "failure.json"
 
 
 @contextmanager
@@ -87,16 +88,14 @@ def record(root: Path, run: GridRun, outcome: Outcome) -> None:
 
 def _check_seeds(pair: Path, run: GridRun) -> None:
     """Check every seed that has started, so that a row never mixes two configurations."""
+    stored = {}
     for folder in sorted(pair.glob("seed*")):
-        seed = folder.name.removeprefix("seed")
-        files = [folder / name for name in (RESULTS, CONFIG) if (folder / name).exists()]
-        if not (files and seed.isdecimal()):
-            continue
-        stored = read_stored(files[0], "config")["config"]
-        if difference := first_difference(stored, run.with_seed(int(seed)).config):
-            raise UsageError(
-                f"{folder} holds a different run: {difference}. Choose another output."
-            )
+        if files := [folder / name for name in (RESULTS, CONFIG) if (folder / name).exists()]:
+            content = read_json(files[0])
+            check_format(content, files[0])
+            stored[folder] = content["config"]
+    if stored and (found := run.first_difference(stored)):
+        raise UsageError(f"{found[0]} holds a different run: {found[1]}. Choose another output.")
 
 
 def _still_holds(entry: dict[str, Any], pairs: dict[Path, GridRun]) -> bool:

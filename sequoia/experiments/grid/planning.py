@@ -1,10 +1,10 @@
 """Turning Settings, benchmarks and Methods into runs, and into pairs that do not apply."""
 
-import copy
 import functools
 import hashlib
 import itertools
 import json
+import pickle
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import cloudpickle  # type: ignore[import-untyped]
 import gymnasium
 
 from sequoia.core.errors import NotApplicable, UsageError, shown
@@ -163,7 +164,13 @@ def _label(name: str, given: Any) -> str:
 
 def _factory_of(method: MethodChoice | Method, options: Mapping[str, Any]) -> MethodFactory:
     if isinstance(method, Method):
-        return functools.partial(copy.deepcopy, method)
+        try:
+            return functools.partial(pickle.loads, cloudpickle.dumps(method))
+        except Exception as error:
+            raise UsageError(
+                f"The Method {method.full_name()} cannot be copied for each run: {error}. "
+                "Give its class."
+            ) from None
     own = {name: value for name, value in options.items() if name in method.option_names}
     return functools.partial(method.build, own)
 

@@ -20,7 +20,7 @@ from sequoia.experiments.grid.cluster import Cluster
 from sequoia.experiments.grid.options import WorkerOptions
 from sequoia.experiments.grid.outcome import Outcome
 from sequoia.experiments.grid.processes import LocalWorker
-from sequoia.experiments.grid.runs import GridRun
+from sequoia.experiments.grid.runs import GridRun, RunExtras
 
 _SECONDS_BETWEEN_POLLS = 0.05
 _MOST_ATTEMPTS = 3
@@ -50,7 +50,7 @@ class Pool(ExitStack):
     def __init__(self, jobs: Any, ray: str | None, run_options: Mapping[str, Any]) -> None:
         super().__init__()
         self._jobs = read_option(WorkerOptions, "jobs", jobs)
-        self._run_options = dict(run_options)
+        self._extras = RunExtras(**run_options)
         self._workers: list[Worker] = []
         self._cluster = None if ray is None else self.enter_context(Cluster(ray))
 
@@ -58,6 +58,9 @@ class Pool(ExitStack):
         self, root: Path, runs: Sequence[GridRun], on_end: Callable[[GridRun, Outcome], None]
     ) -> None:
         """Train every run. The first Ctrl-C or SIGTERM lets them save, and the second does not."""
+        if self._extras.gif:
+            for run in {Path(run.folder).parent: run for run in runs}.values():
+                run.check_filmable()
         waiting = deque((run, self._pack(run)) for run in runs)
         busy: dict[Worker, tuple[GridRun, bytes]] = {}
         attempts, has_interrupted = Counter[str](), False
@@ -108,7 +111,7 @@ class Pool(ExitStack):
 
     def _pack(self, run: GridRun) -> bytes:
         try:
-            return cloudpickle.dumps((run, self._run_options))
+            return cloudpickle.dumps((run, self._extras))
         except Exception as error:
             raise UsageError(
                 f"The run {run.folder} cannot be sent to a worker process: {error}."

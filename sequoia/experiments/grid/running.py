@@ -46,8 +46,8 @@ def bench(
 ) -> GridResults:
     """Train each Method on each Setting and benchmark for each seed, unless `output` has the run.
 
-    `options` holds what flags would, as in `{"nb_tasks": 3, "ppo.lr": 0.001}`. Other keywords go to
-    `run_in_folder`. A run that fails is recorded, and the rest go on.
+    `options` holds what flags would, as in `{"nb_tasks": 3, "ppo.lr": 0.001}`. Other keywords are
+    `checkpoint_every`, `loggers` and `gif`. A run that fails is recorded, and the rest go on.
     """
     axes = [_as_list(each) for each in (settings, benchmarks, methods)]
     if not axes[0] or not axes[2]:

@@ -1,13 +1,13 @@
 """One run of a grid, in a form that another process or machine can train."""
 
-import gc
-import json
+import os
 import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
+from unittest import mock
 
 import gymnasium
 
@@ -15,11 +15,14 @@ from sequoia.core.component import Component
 from sequoia.core.devices import resolve_device
 from sequoia.core.errors import RunError, UsageError
 from sequoia.core.method import Method
+from sequoia.core.options import Options, option
 from sequoia.core.seeding import derive_seed, seeded_globals
+from sequoia.experiments import gifs
 from sequoia.experiments.config_files import SettingChoice
-from sequoia.experiments.grid.differences import first_difference
 from sequoia.experiments.grid.outcome import Outcome
+from sequoia.experiments.loggers import monitors_for
 from sequoia.experiments.run_folder import run_in_folder
+from sequoia.experiments.stored_config import first_difference
 from sequoia.settings import RLSetting
 from sequoia.settings.rl.plan import plan_run
 
@@ -30,6 +33,20 @@ def build_method(make: MethodFactory, setting: RLSetting) -> Method:
     """Build a Method as the run command does, since a constructor may draw weights."""
     with seeded_globals(derive_seed(setting.seed, "constructor"), resolve_device(setting.device)):
         return make()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunExtras(Options):
+    """What each run keeps beside its Results. None of it changes a score."""
+
+    checkpoint_every: int | None = option(None, at_least=1)
+    loggers: tuple[str, ...] = option(())
+    gif: bool = option(False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # It refuses an unknown logger or a missing package, and writes nothing.
+        monitors_for(self.loggers, Path())
 
 
 @dataclass(frozen=True)
@@ -61,27 +78,47 @@ class GridRun:
         config = self.config | {"setting": self.config["setting"] | {"seed": seed}}
         return replace(self, config=config, folder=f"{Path(self.folder).parent}/seed{seed}")
 
-    def train(self, folder: Path, run_options: Mapping[str, Any]) -> Outcome:
+    def train(self, folder: Path, extras: RunExtras) -> Outcome:
         """Run it in this process. An error is returned, and an interruption is raised."""
-        with warnings.catch_warnings(record=True) as heard:
+        # W&B would call every run by its folder's own name, such as seed0.
+        named = mock.patch.dict(os.environ, WANDB_NAME=os.environ.get("WANDB_NAME", self.folder))
+        with named, warnings.catch_warnings(record=True) as heard:
             try:
-                run_in_folder(*self._build(), folder, **run_options)
+                setting, method = self._build_in_worker()
+                every, loggers = extras.checkpoint_every, extras.loggers
+                run_in_folder(setting, method, folder, checkpoint_every=every, loggers=loggers)
+                if extras.gif:
+                    gifs.film(plan_run(setting, method), method, folder)
                 outcome = Outcome()
             except Exception as error:
                 outcome = failure_of(error)
-        # A run's tensors hang in reference cycles, and the next run needs the memory.
-        gc.collect()
         return replace(outcome, notes=tuple(dict.fromkeys(str(each.message) for each in heard)))
 
+    def check_filmable(self) -> None:
+        gifs.check_filmable(plan_run(*self._build()))
+
+    def first_difference(self, stored: Mapping[Any, Any]) -> tuple[Any, str] | None:
+        """Find a stored config that differs from this run's in more than its seed, and say how."""
+        setting, method = self._build()
+        plan = plan_run(setting, method)
+        for key, config in stored.items():
+            if isinstance(config.get("setting"), dict):
+                config = config | {"setting": config["setting"] | {"seed": self.seed}}
+            if difference := first_difference(config, plan, method):
+                return key, difference
+        return None
+
     def _build(self) -> tuple[RLSetting, Method]:
+        setting = self.setting.build({"seed": self.seed})
+        return setting, build_method(self.make_method, setting)
+
+    def _build_in_worker(self) -> tuple[RLSetting, Method]:
         gymnasium.registry.update(self.env_specs)
         for component, name in self.component_names.items():
             if component.get_name() != name:
                 setattr(component, "_registered_name", name)  # noqa: B010
-        setting = self.setting.build({"seed": self.seed})
-        method = build_method(self.make_method, setting)
-        config = json.loads(json.dumps(plan_run(setting, method).config))
-        if difference := first_difference(self.config, config):
+        setting, method = self._build()
+        if difference := first_difference(self.config, plan_run(setting, method), method):
             raise RunError(
                 f"The worker would train another run than the grid planned: {difference}. "
                 "Has the code changed, or does this machine have another version of it?"

@@ -1,6 +1,7 @@
 """What a worker process runs: it trains its parent's runs, one by one, until either ends."""
 
 import contextlib
+import gc
 import os
 import pickle
 import sys
@@ -24,14 +25,16 @@ def serve(parent: int, channel: int, lifeline: int) -> None:
         connection.send(None)
         while True:
             connection.send(_train(*connection.recv()))
+            # A run's tensors hang in reference cycles, and the next run needs the memory.
+            gc.collect()
 
 
 def _train(packed: bytes, folder: str) -> Outcome:
     # For each run, since the one before may have changed it.
     torch.set_num_threads(1)
     try:
-        run, run_options = pickle.loads(packed)
-        return run.train(Path(folder), run_options)
+        run, extras = pickle.loads(packed)
+        return run.train(Path(folder), extras)
     except Exception as error:
         return failure_of(error)
     except KeyboardInterrupt:

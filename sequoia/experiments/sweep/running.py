@@ -67,7 +67,7 @@ def run_sweep(
     only = [search] if isinstance(search, str) else search or ()
     sweep = _Sweep(setting, benchmark, method, options or {}, only, seed_range(seeds, first_seed))
     with Pool(jobs, ray, run_options) as pool, locked_folder(output) as root:
-        done = load_trials(root, sweep.config) or [sweep.first_trial()]
+        done = load_trials(root, sweep.usual_run, sweep.header) or [sweep.first_trial()]
         at_once = math.ceil(pool.size_for(sweep.usual_run) / len(sweep.seeds))
         batch = [each for each in done if each.state in ("planned", "failed")]
         while True:
@@ -79,9 +79,9 @@ def run_sweep(
                     done.append(trial)
                     batch.append(trial)
             # Before they train, so that a kill loses none.
-            save_trials(root, sweep.config, done)
+            save_trials(root, sweep.header, done)
             if best := best_of(done):
-                best_file = save_best(root, sweep.config["method"], best)
+                best_file = save_best(root, sweep.usual_run.config["method"], best)
             if not batch:
                 break
             sweep.train(batch, root, pool, report)
@@ -124,7 +124,7 @@ class _Sweep:
         }
         self.space = search_space(choice, self._usual, {*choice.options, *self._given}, only)
         space = {name: each.to_json() for name, each in self.space.items()}
-        self.config = config | {"space": space, "seeds": list(seeds)}
+        self.header = {"config": config, "seeds": list(seeds), "space": space}
 
     def first_trial(self) -> Trial:
         points = {name: each.usual_point for name, each in self.space.items()}

@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 import yaml
 
-from sequoia.core.errors import RunError, UsageError
+from sequoia.core.errors import RunError, UsageError, shown
 from sequoia.core.names import fold
 from sequoia.experiments.files import explaining_failure, write_atomically, write_json
-from sequoia.experiments.grid.differences import first_difference
 from sequoia.experiments.grid.folder import GRID, read_stored
+from sequoia.experiments.grid.runs import GridRun
+from sequoia.experiments.stored_config import check_format
 from sequoia.results.results import FORMAT_VERSION
 
 SWEEP, BEST = "sweep.json", "best.yaml"
@@ -39,15 +40,16 @@ class Trial:
         return fmean(self.scores) if self.state == "finished" else None
 
 
-def load_trials(root: Path, config: Mapping[str, Any]) -> list[Trial]:
+def load_trials(root: Path, usual_run: GridRun, header: Mapping[str, Any]) -> list[Trial]:
     """Return the trials so far. Refuse a folder that holds another sweep, or a bench."""
     path = root / SWEEP
     if not path.exists():
         if taken := [name for name in (GRID, BEST) if (root / name).exists()]:
             raise UsageError(f"{root / taken[0]} is of no known sweep. Choose another output.")
         return []
-    stored = read_stored(path, "config", "trials")
-    if difference := first_difference(stored["config"], config):
+    stored = read_stored(path, *header, "trials")
+    check_format(stored, path)
+    if difference := _difference(stored, header, usual_run):
         raise UsageError(f"{root} holds a different sweep: {difference}. Choose another output.")
     try:
         return [Trial(**each) for each in stored["trials"]]
@@ -55,8 +57,20 @@ def load_trials(root: Path, config: Mapping[str, Any]) -> list[Trial]:
         raise UsageError(f"{path} is damaged: {error}.") from None
 
 
-def save_trials(root: Path, config: Mapping[str, Any], trials: list[Trial]) -> None:
-    content = {"config": config, "trials": list(map(asdict, trials))}
+def _difference(stored: Mapping[str, Any], header: Mapping[str, Any], run: GridRun) -> str | None:
+    if found := run.first_difference({SWEEP: stored["config"]}):
+        return found[1]
+    if stored["seeds"] != header["seeds"]:
+        return f"its seeds are {shown(stored['seeds'])} there and {shown(header['seeds'])} here"
+    there, here = dict(stored["space"]), header["space"]
+    for name in {**there, **here}:
+        if there.get(name) != here.get(name):
+            return f"the search of {name} is {there.get(name)} there and {here.get(name)} here"
+    return None
+
+
+def save_trials(root: Path, header: Mapping[str, Any], trials: list[Trial]) -> None:
+    content = {**header, "trials": list(map(asdict, trials))}
     with explaining_failure(root, RunError):
         write_json(root / SWEEP, {"format_version": FORMAT_VERSION, **content})
 
