@@ -71,7 +71,7 @@ def test_every_option_and_attribute_is_documented():
         ("ppo", [each.name for each in dataclasses.fields(PPO.HParams)]),
         ("base-method", [each.name for each in dataclasses.fields(BaseMethod.HParams)]),
         ("strategies", [name for each in STRATEGY_OPTIONS for name in each]),
-        ("benchmarks", [name for name in option_names(Benchmark) if name != "source"]),
+        ("benchmarks", option_names(Benchmark)),
         ("environments", [name for each in NATIVE_ENVS.values() for name in each.attributes]),
     ):
         assert [

@@ -1,6 +1,7 @@
 """What Methods and strategies share: a name, and options that become flags."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -54,13 +55,19 @@ class Component:
         return vars(cls).get("_registered_name", cls.__name__)
 
     def adopt_presets(self, presets: Mapping[str, Mapping[str, Any]]) -> str | None:
-        """Fill the unset options from this class's presets, or its nearest ancestor's.
+        """Fill the unset options from the presets for its registered name, or an ancestor's.
 
         Return the name that they were found under. Presets adopted earlier lapse.
         """
-        names = (each.get_name() for each in type(self).__mro__ if issubclass(each, Component))
+        # A class that only happens to be called PPO is not the one that the presets are for.
+        names = (vars(each).get("_registered_name", "") for each in type(self).__mro__)
         found = next((name for name in map(fold, names) if name in presets), None)
         if not isinstance(getattr(self, "hparams", None), Options):
+            if found is not None:
+                warnings.warn(
+                    f"The presets for {found} are not used: its HParams is no subclass of Options.",
+                    stacklevel=2,
+                )
             return None
         self.hparams = with_presets(self.hparams, {} if found is None else presets[found])
         return found

@@ -39,8 +39,11 @@ class _ChecksNames(type):
     def __call__(cls: Any, *args: Any, **given: Any) -> Any:
         # The dataclass's own TypeError for a misspelt keyword would offer no nearest name.
         given = resolve_keys(given, option_names(cls), "option")
+        positional = [
+            each.name for each in dataclasses.fields(cls) if each.init and not each.kw_only
+        ]
         options = super().__call__(*args, **given)
-        object.__setattr__(options, "_given", frozenset(given))
+        object.__setattr__(options, "_given", frozenset([*given, *positional[: len(args)]]))
         return options
 
 

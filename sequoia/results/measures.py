@@ -137,7 +137,7 @@ def reference_areas(results: Results) -> list[float] | Undefined:
     if benchmark and benchmark.modified:
         return Undefined("the run is modified, so the benchmark's reference does not hold")
     if benchmark is None or benchmark.reference_auc is None:
-        return Undefined("it needs a benchmark's reference, trained from scratch")
+        return Undefined("it needs a benchmark's reference, from scratch at this batch size")
     if results.task_change != "stepwise" or results.task_starts is None:
         return Undefined("tasks are not trained one at a time, as the reference's were")
     if not Scale(results).is_normalized:

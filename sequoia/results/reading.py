@@ -181,8 +181,8 @@ def _check_benchmark(results: Results) -> None:
     if benchmark is None:
         return
     _require(
-        benchmark.presets in ("tuned", "untuned", "none"),
-        f"benchmark.presets must be tuned, untuned or none, not {shown(benchmark.presets)}",
+        benchmark.presets in ("tuned", "untuned", "overridden", "none"),
+        f"benchmark.presets cannot be {shown(benchmark.presets)}",
     )
     random, solved = benchmark.random_scores, benchmark.solved_scores
     if random is not None or solved is not None:

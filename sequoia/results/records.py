@@ -32,5 +32,5 @@ class BenchmarkRecord:
     solved_scores: list[float] | None
     #: Each task's normalised learning-curve area for PPO from scratch, from the certificate.
     reference_auc: list[float] | None
-    #: Whether the Method's presets were `tuned` on this benchmark, or are `untuned`, or `none`.
+    #: The Method's presets: `tuned` on this benchmark, `untuned`, `overridden` or `none`.
     presets: str

@@ -29,8 +29,8 @@ def title_of(results: Results) -> str:
         tasks = benchmark.name
         if benchmark.modified:
             caveats.append(f"modified: {', '.join(benchmark.modified)}")
-        if benchmark.presets == "untuned":
-            caveats.append("untuned presets")
+        if benchmark.presets in ("untuned", "overridden"):
+            caveats.append(f"{benchmark.presets} presets")
     title = f"{method['name']} on {setting['name']}, {tasks}, seed {setting['seed']}"
     return f"{title} ({'; '.join(caveats)})" if caveats else title
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from sequoia import UsageError
+from sequoia import Options, UsageError
 from sequoia.experiments import run_in_folder
 from sequoia.experiments.config_files import choose_method, choose_setting
 from sequoia.methods import EWC, PPO, RandomMethod
@@ -13,6 +13,7 @@ from sequoia.settings import Benchmark, ContinualRLSetting, IncrementalRLSetting
 from sequoia.settings.benchmarks import benchmark_names, read_benchmark
 from sequoia.settings.rl.plan import plan_run
 from sequoia.settings.rl.tree import SETTINGS
+from tests.helpers import Scripted
 
 # A published version never changes. If one of these does, publish a new version instead.
 PINNED = {}
@@ -159,10 +160,36 @@ def test_a_run_says_whether_its_presets_were_tuned():
     assert plan(PPO(strategies=[EWC()]), SENSORS).benchmark.presets == "tuned"
     assert plan(PPO(strategies=[EWC()]), "cartpole-physics-v1").benchmark.presets == "untuned"
     assert plan(choose_method("ppo+reset").build({}), SENSORS).benchmark.presets == "tuned"
+    assert plan(PPO(epochs=2, lr=0.002), SENSORS).benchmark.presets == "tuned"
+    assert plan(PPO(lr=1), SENSORS).benchmark.presets == "overridden"
+    assert plan(type("PPO", (Scripted,), {})(), SENSORS).benchmark.presets == "none"
     assert plan(RandomMethod(), SENSORS).benchmark.presets == "none"
     mine = Mine()
     assert plan(mine).benchmark.presets == "untuned"
     assert mine.hparams.clip.values == (0.1,)
+
+
+def test_options_given_by_position_are_kept():
+    @dataclasses.dataclass(frozen=True)
+    class Given(Options):
+        lr: float = 0.1
+
+    method = type("Mine", (RandomMethod,), {"HParams": Given})(Given(0.5))
+    assert plan(method).config["method"]["options"] == {"lr": 0.5}
+
+
+def test_a_misspelt_preset_is_pointed_out():
+    with pytest.warns(UserWarning, match="presets for 'pp0', and none apply to ppo"):
+        plan(benchmark=Benchmark(**TINY | {"presets": {"pp0": {"lr": 1}}}))
+
+
+def test_the_reference_holds_only_for_an_unmodified_run_at_its_batch_size():
+    fingerprint = Benchmark(**TINY).fingerprint
+    certificate = {"fingerprint": fingerprint, "reference_auc": [0.1, 0.2], "batch_size": 64}
+    benchmark = Benchmark(**TINY, certificate=certificate)
+    assert plan(benchmark=benchmark).benchmark.reference_auc == [0.1, 0.2]
+    assert plan(benchmark=benchmark, batch_size=8).benchmark.reference_auc is None
+    assert plan(benchmark=benchmark, train_steps_per_task=128).benchmark.reference_auc is None
 
 
 def test_a_file_gives_the_same_benchmark_and_is_found_beside_a_settings_file(tmp_path):
@@ -192,6 +219,10 @@ def test_an_edited_file_is_another_run_and_loses_its_certificate(tmp_path):
     [
         (lambda: plan(benchmark="cartpole-sensor-v1"), "Did you mean 'cartpole-sensors-v1'"),
         (lambda: plan(benchmark=3), "a name, a YAML file or a Benchmark"),
+        (
+            lambda: plan(benchmark=dataclasses.replace(read_benchmark(SENSORS), solved_score=99)),
+            "name of the published",
+        ),
         (lambda: plan(nb_tasks=3), "tiny-v1 has 2 tasks"),
         (lambda: Benchmark(**TINY | {"tasks": {0: {}}}), "must be a list"),
         (lambda: Benchmark(**TINY | {"tasks": [{"lenght": 1}]}), "Did you mean 'length'"),

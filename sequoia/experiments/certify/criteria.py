@@ -53,6 +53,7 @@ def make_certificate(benchmark: Benchmark, runs: Mapping[str, Sequence[Results]]
         "figures": figures,
         "later_tasks": list(range(later, len(benchmark.tasks))),
         "reference_auc": _reference_areas(scratch),
+        "batch_size": scratch[0].config["setting"]["batch_size"],
         "options": {role: _options_of(each[0]) for role, each in runs.items()},
         "versions": tuned[0].versions,
         "hardware": tuned[0].hardware,

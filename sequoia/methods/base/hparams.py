@@ -24,7 +24,11 @@ class BaseHParams(Options):
     cnn: bool = option(True, "Give each image a CNN. Without, its pixels join the vector.")
     normalize_observations: bool = option(True, "Standardise observations by running statistics.")
     normalize_rewards: bool = option(True, "Scale rewards by the deviation of their running sum.")
-    multihead: bool = option(True, "Give each task its own head, where training has labels.")
+    multihead: bool | None = option(
+        None,
+        "Give each task its own head, where training has labels. Unset: yes, unless a strategy "
+        "guards earlier tasks and tests hide the label that would pick their heads.",
+    )
     deterministic: bool = option(True, "Take the most likely action in tests.")
 
     horizon: int = option(

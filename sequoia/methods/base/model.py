@@ -11,11 +11,12 @@ from gymnasium import spaces
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
+from sequoia.core.errors import UsageError
 from sequoia.core.loss import Loss
 from sequoia.core.nested import map_leaves
 from sequoia.core.objects import Observations
 from sequoia.core.options import option_names
-from sequoia.core.seeding import derive_seed, seeded_globals
+from sequoia.core.seeding import GlobalStream, derive_seed, seeded_globals
 from sequoia.methods.base.consensus import consensus
 from sequoia.methods.base.hparams import BaseHParams
 from sequoia.methods.models.distributions import Distribution
@@ -29,7 +30,7 @@ from sequoia.methods.models.normalizers import (
 from sequoia.methods.models.policy import Policy, Samples
 from sequoia.methods.optimizer import Optimizer
 from sequoia.methods.output_heads import ActorCriticHead, ForwardPass, PolicyHead
-from sequoia.methods.output_heads.output_head import OutputHead, PortableStream
+from sequoia.methods.output_heads.output_head import OutputHead
 from sequoia.methods.strategies.learner import Learner
 from sequoia.methods.strategies.stack import StrategyStack
 from sequoia.methods.strategies.strategy import Strategy
@@ -49,7 +50,8 @@ class BaseModel(LightningModule):
         self.automatic_optimization = False
         self.options, self._setting = options, setting
         self.layout = InputLayout(setting.observation_space.x, options.cnn)
-        build = partial(_networks, self.layout, options, setting)
+        heads = _count_heads(options, setting, strategies)
+        build = partial(_networks, self.layout, options, setting, heads)
         with seeded_globals(derive_seed(setting.seed, "weights"), setting.device):
             networks: Any = build()
         self.encoder: Encoder = networks[0]
@@ -66,7 +68,7 @@ class BaseModel(LightningModule):
             if options.normalize_rewards
             else None
         )
-        self.test_random = PortableStream(derive_seed(setting.seed, "testing"))
+        self.test_random = GlobalStream(setting.device)
         self.env_steps = nn.Buffer(torch.zeros((), dtype=torch.int64))
         self.env_steps_at_update = nn.Buffer(torch.zeros((), dtype=torch.int64))
         #: The tasks that the latest `fit` has met. Their heads act where labels are hidden.
@@ -87,9 +89,13 @@ class BaseModel(LightningModule):
         )
         self.strategies = StrategyStack(strategies, learner)
         self._seen_since_update: list[Samples] = []
+        self._is_in_fit = False
+        #: Whether the next `fit` goes on with one that a loaded state was saved in.
+        self.is_resumed = False
 
     def begin_task(self) -> None:
         """Hear of an announced task."""
+        self.is_resumed = False
         if self.strategies.restarts_schedules:
             self.schedule_stretch[0] = self.env_steps
             self.schedule_stretch[1] = self.strategies.learner.task_budget
@@ -113,7 +119,18 @@ class BaseModel(LightningModule):
         """Leave the batch alone: the Setting made it on this device."""
         return batch
 
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"is_in_fit": self._is_in_fit, "episodes": self.head.open_episodes()}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.is_resumed = self._is_in_fit = state["is_in_fit"]
+        self._seen_since_update.clear()
+        self.head.reopen_episodes(state["episodes"])
+
     def on_train_start(self) -> None:
+        self._is_in_fit = True
+        if self.is_resumed:
+            return
         self.head.clear_buffers()
         self._seen_since_update.clear()
         if self.reward_normalizer is not None:
@@ -121,9 +138,10 @@ class BaseModel(LightningModule):
 
     def training_step(self, observations: Observations, batch_idx: int) -> None:
         if self.head.nb_tasks > 1:
-            if batch_idx == 0:
+            if batch_idx == 0 and not self.is_resumed:
                 self.latest_tasks.zero_()
             self.latest_tasks[observations.task_labels] = True
+        self.is_resumed = False
 
         if len(self.strategies):
             learner = self.strategies.learner
@@ -144,6 +162,7 @@ class BaseModel(LightningModule):
         self._update(self.head.get_loss(forward_pass, actions=actions, rewards=rewards))
 
     def on_train_epoch_end(self) -> None:
+        self._is_in_fit = False
         self._update(self.head.finish())
 
     def _update(self, loss: Loss) -> None:
@@ -167,6 +186,8 @@ class BaseModel(LightningModule):
         self._setting.log(**terms)
         for logger in self.loggers:
             logger.log_metrics(terms, step=steps)
+        if self._is_in_fit:
+            self._setting.checkpoint()
 
     def _test_choice(self, policy: Distribution) -> Tensor:
         return policy.mode() if self.options.deterministic else policy.sample(self.test_random)
@@ -182,19 +203,35 @@ class BaseModel(LightningModule):
         )
 
 
-def _networks(layout: InputLayout, options: BaseHParams, setting: SettingView) -> nn.ModuleList:
+def _count_heads(options: BaseHParams, setting: SettingView, strategies: Sequence[Strategy]) -> int:
+    assumptions = setting.assumptions
+    if options.multihead is False or not assumptions.labels_in_training:
+        return 1
+    guards = [strategy.get_name() for strategy in strategies if strategy.retains]
+    if not guards or assumptions.labels_in_testing or not assumptions.fits_each_task:
+        return setting.nb_tasks or 1
+    if options.multihead:
+        raise UsageError(
+            f"With base.multihead, {guards[0]} would guard heads that no test uses, since "
+            f"{setting.name} hides the labels that pick them. Leave base.multihead unset."
+        )
+    return 1
+
+
+def _networks(
+    layout: InputLayout, options: BaseHParams, setting: SettingView, heads: int
+) -> nn.ModuleList:
     encoder = Encoder(layout, options.hidden)
-    return nn.ModuleList([encoder, _make_head(encoder.output_size, options, setting)])
+    return nn.ModuleList([encoder, _make_head(encoder.output_size, options, setting, heads)])
 
 
-def _make_head(inputs: int, options: BaseHParams, setting: SettingView) -> OutputHead:
+def _make_head(inputs: int, options: BaseHParams, setting: SettingView, heads: int) -> OutputHead:
     head_class = _HEADS[options.head]
     names = set(option_names(head_class.HParams)) & set(option_names(type(options)))
-    has_labels = options.multihead and setting.assumptions.labels_in_training
     return head_class(
         spaces.Box(-np.inf, np.inf, shape=(inputs,)),
         setting.action_space,
         setting.reward_space,
         head_class.HParams(**{name: getattr(options, name) for name in names}),
-        nb_tasks=(setting.nb_tasks or 1) if has_labels else 1,
+        nb_tasks=heads,
     )

@@ -8,8 +8,9 @@ from sequoia.core.options import Options, option
 from sequoia.methods.models.policy import Samples
 from sequoia.methods.strategies.strategy import Strategy
 
-USUAL_INTERVAL = 50_000
-_FEWEST_INTERVALS = 10
+# Neither divides a usual task's length, so the clock does not find hidden boundaries by luck.
+USUAL_INTERVAL = 47_000
+_FEWEST_INTERVALS = 11
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +18,7 @@ class PeriodicHParams(Options):
     interval: int | None = option(
         None,
         "Steps between its acts. Unset: each announced task, or else "
-        f"{USUAL_INTERVAL:,}, or a tenth of a shorter run.",
+        f"{USUAL_INTERVAL:,}, or an eleventh of a shorter run.",
         at_least=1,
     )
 
@@ -43,6 +44,7 @@ class Periodic(Strategy):
         return self.hparams.interval or min(self.usual_interval, share)
 
     def configure(self) -> None:
+        self._last_act = 0
         steps = self.learner.setting.train_steps
         if not self.follows_boundaries and self.period >= steps:
             name = self.get_name()
@@ -52,7 +54,22 @@ class Periodic(Strategy):
             )
 
     def after_update(self, samples: Samples) -> None:
+        if self.follows_boundaries:
+            return
         # An anchor that moved with every gradient step would pull on nothing.
-        steps, period = self.learner.steps, max(self.period, 2 * samples.batch_size)
-        if not self.follows_boundaries and steps // period > (steps - samples.batch_size) // period:
+        period = max(self.period, 2 * samples.batch_size)
+        # One that changes weights waits an update, so that a test at the tick comes first.
+        steps = self.learner.steps - (samples.batch_size if self.order else 0)
+        if steps // period > self._last_act // period and self.has_time_to_act():
+            self._last_act = steps
             self.act()
+
+    def has_time_to_act(self) -> bool:
+        """Tell whether now is a good time. If not, the act is owed until it is."""
+        return True
+
+    def get_extra_state(self) -> int:
+        return self._last_act
+
+    def set_extra_state(self, state: int) -> None:
+        self._last_act = state

@@ -22,6 +22,8 @@ class L2Init(Strategy):
     Kumar et al. (2023).
     """
 
+    retains = False
+
     @dataclass(frozen=True, kw_only=True)
     class HParams(Options):
         """The options of L2Init."""
@@ -45,18 +47,16 @@ class _Renewing(Periodic):
     """Acts as a task begins, so that the task before is tested on what was learned."""
 
     order = 1
-
-    def renew(self) -> None:
-        raise NotImplementedError
+    retains = False
 
     def begin_task(self) -> None:
         if self.follows_boundaries and self.learner.task > 0:
-            self.renew()
+            self.act()
 
-    def act(self) -> None:
-        # Too near a test, there would be no time to learn again.
-        if self.learner.task_budget - self.learner.task_steps >= self.period / 2:
-            self.renew()
+    def has_time_to_act(self) -> bool:
+        # Too near the test that ends a fit, there would be no time to learn again.
+        budget = self.learner.task_budget
+        return budget - self.learner.task_steps >= min(self.period, budget) / 2
 
 
 @register_strategy(name="shrink_perturb")
@@ -74,7 +74,7 @@ class ShrinkPerturb(_Renewing):
             0.5, "The part of the way.", at_least=0, at_most=1, search=Range(0.05, 0.95)
         )
 
-    def renew(self) -> None:
+    def act(self) -> None:
         fresh = self.learner.fresh_weights("shrink_perturb")
         self.learner.set_weights(self.learner.weights().lerp(fresh, self.hparams.strength))
 
@@ -101,7 +101,7 @@ class Reset(_Renewing):
             )
         return None
 
-    def renew(self) -> None:
+    def act(self) -> None:
         self.learner.set_weights(self.learner.fresh_weights("reset"))
         self.learner.optimizer.forget()
         for moments in self.learner.statistics:
@@ -116,6 +116,7 @@ class ReDo(Consolidating):
     """
 
     order = 1
+    retains = False
     usual_interval = 10_000
 
     @dataclass(frozen=True, kw_only=True)
@@ -130,7 +131,9 @@ class ReDo(Consolidating):
             search=Range(0.01, 0.5, log=True),
         )
         interval: int | None = option(
-            None, "Steps between its acts. Unset: 10,000, or a tenth of a shorter run.", at_least=1
+            None,
+            "Steps between its acts. Unset: 10,000, or an eleventh of a shorter run.",
+            at_least=1,
         )
         samples: int = option(512, "Observations that activity is measured on.", at_least=2)
 
@@ -142,9 +145,12 @@ class ReDo(Consolidating):
         super().configure()
         self.keep_recent("samples")
 
+    def has_time_to_act(self) -> bool:
+        return self.learner.task_steps < self.learner.task_budget
+
     def consolidate(self, samples: Samples) -> None:
         learner = self.learner
-        if learner.task_steps >= learner.task_budget or samples.batch_size < 2:
+        if samples.batch_size < 2:
             return
         weights = learner.weights()
         recycled = torch.zeros_like(weights, dtype=torch.bool)

@@ -39,6 +39,11 @@ class Strategy(Component, nn.Module):
         """Whether the learner's schedules run anew in each announced task."""
         return False
 
+    @property
+    def retains(self) -> bool:
+        """Whether it guards earlier tasks, which a learner must then test with what it guards."""
+        return getattr(self.hparams, "strength", 1) > 0
+
     def refusal(self, assumptions: Assumptions) -> str | None:
         """Return why it cannot work under these assumptions, if it cannot."""
         if self.needs_boundaries and not assumptions.fits_each_task:

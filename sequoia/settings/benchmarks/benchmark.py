@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sequoia.core.errors import UsageError, shown
@@ -36,14 +36,14 @@ class Benchmark(Options):
     presets: Any = option(None, "Options for learners and strategies, under their names.")
     untuned: tuple[str, ...] = option((), "The presets that were not tuned on this benchmark.")
     certificate: Any = option(None, "What `sequoia certify` wrote for it.")
-    #: The value of `--benchmark` that finds it again.
-    source: str = option("")
+    #: The value of `--benchmark` that finds it again. A changed copy does not inherit it.
+    source: str = field(default="", init=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.name.strip() or means_unset(self.dataset):
             raise UsageError("A benchmark needs a name and a dataset.")
-        self._set("source", self.source or self.name)
+        self._set("source", self.name)
         self._set("dataset", read_dataset(self.dataset))
         family = family_of(self.dataset, self.max_episode_steps)
         self._set("max_episode_steps", family.max_episode_steps)

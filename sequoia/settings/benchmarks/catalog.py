@@ -16,7 +16,7 @@ from sequoia.settings.benchmarks.benchmark import Benchmark
 from sequoia.settings.benchmarks.published import PUBLISHED
 
 _HERE = Path(__file__).parent
-_NOT_IN_FILES = ("name", "source", "certificate")
+_NOT_IN_FILES = ("name", "certificate")
 
 
 def benchmark_names() -> list[str]:
@@ -27,7 +27,7 @@ def benchmark_names() -> list[str]:
 def read_benchmark(given: Any) -> Benchmark | None:
     """Return the benchmark for a name, a YAML file or a `Benchmark`; None if it is unset."""
     if isinstance(given, Benchmark):
-        return given
+        return _unless_impostor(given)
     if means_unset(given):
         return None
     if isinstance(given, os.PathLike) or (isinstance(given, str) and is_path(given)):
@@ -72,15 +72,24 @@ def _read_presets(name: str | None) -> dict[str, Any]:
 
 def _from_file(path: Path) -> Benchmark:
     name, content = read_config(path, "benchmark")
-    if fold(name) in map(fold, PUBLISHED):
-        raise UsageError(f"{path} takes the name of the published {name}. Give it its own.")
     keys = [each for each in option_names(Benchmark) if each not in _NOT_IN_FILES]
-    return Benchmark(
+    benchmark = Benchmark(
         name=name,
-        source=str(path if is_path(str(path)) else f"./{path}"),
         certificate=_read_certificate(_certificate_beside(path)),
         **resolve_keys(content, keys, f"key in {path}:"),
     )
+    object.__setattr__(benchmark, "source", str(path) if is_path(str(path)) else f"./{path}")
+    return _unless_impostor(benchmark)
+
+
+def _unless_impostor(benchmark: Benchmark) -> Benchmark:
+    for name in PUBLISHED:
+        if fold(name) == fold(benchmark.name) and benchmark != _published(name):
+            raise UsageError(
+                f"This benchmark takes the name of the published {name}, and differs from it. "
+                "Give it a name of its own."
+            )
+    return benchmark
 
 
 def _certificate_beside(path: Path) -> Path:

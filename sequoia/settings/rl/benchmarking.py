@@ -2,35 +2,66 @@
 
 from __future__ import annotations
 
+import difflib
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from sequoia.core.component import Component
 from sequoia.core.method import Method
-from sequoia.core.names import fold
-from sequoia.core.options import as_json
+from sequoia.core.names import fold, resolve_keys
+from sequoia.core.options import as_json, option_names, read_option
 from sequoia.core.setting_options import DEFAULT_VALID_PERCENT, TEST_EPISODES
 from sequoia.results import BenchmarkRecord
+from sequoia.settings.benchmarks import benchmark_names
 
 if TYPE_CHECKING:
     from sequoia.settings.rl.setting import RLSetting
 
 
 def adopt_presets(setting: RLSetting, method: Method) -> str:
-    """Fill in what the user left unset. Return `tuned`, `untuned`, or `none` if nothing was."""
-    benchmark = setting.benchmark
+    """Fill in what the user left unset. Return `tuned`, `untuned`, `overridden` or `none`."""
+    benchmark, components = setting.benchmark, method.components()
     presets = benchmark.presets if benchmark else {}
-    found = [component.adopt_presets(presets) for component in method.components()]
+    found = [component.adopt_presets(presets) for component in components]
+    if benchmark and benchmark.name not in benchmark_names():
+        _warn_of_misspellings(
+            presets.keys() - found, [c for c, f in zip(components, found, strict=True) if not f]
+        )
     if not any(found):
         return "none"
-    # A subclass gets its ancestor's presets, which were not tuned for it.
-    is_tuned = all(
-        name == fold(component.get_name()) and name not in benchmark.untuned
-        for name, component in zip(found, method.components(), strict=True)
-        if name or component.needs_tuning
+    standing = "tuned"
+    for name, component in zip(found, components, strict=True):
+        if name and _differs_from(presets[name], component.hparams):
+            return "overridden"
+        # A subclass gets its ancestor's presets, which were not tuned for it.
+        is_tuned = name == fold(component.get_name()) and name not in benchmark.untuned
+        if not is_tuned and (name or component.needs_tuning):
+            standing = "untuned"
+    return standing
+
+
+def _differs_from(presets: Mapping[str, Any], hparams: Any) -> bool:
+    presets = resolve_keys(presets, option_names(type(hparams)), "preset option")
+    return any(
+        getattr(hparams, name) != read_option(type(hparams), name, value)
+        for name, value in presets.items()
     )
-    return "tuned" if is_tuned else "untuned"
 
 
-def record_of(setting: RLSetting, valid_steps: int, presets: str) -> BenchmarkRecord:
+def _warn_of_misspellings(unused: Iterable[str], without_presets: list[Component]) -> None:
+    for component in without_presets:
+        if near := difflib.get_close_matches(fold(component.get_name()), unused, n=1):
+            warnings.warn(
+                f"The benchmark has presets for {near[0]!r}, and none apply to "
+                f"{component.get_name()}. Presets go by registered names.",
+                stacklevel=2,
+            )
+
+
+def record_of(
+    setting: RLSetting, batch_size: int, valid_steps: int, presets: str
+) -> BenchmarkRecord:
     """Describe the benchmark as this Setting uses it."""
     benchmark, schedule = setting.benchmark, setting.schedule
     count = len(schedule.tasks)
@@ -52,6 +83,9 @@ def record_of(setting: RLSetting, valid_steps: int, presets: str) -> BenchmarkRe
         return list(scores[:count]) if constants_hold and scores else None
 
     certificate = {} if modified else benchmark.valid_certificate or {}
+    # A learning curve lags by an episode of each environment, so its area depends on their number.
+    if certificate.get("batch_size", batch_size) != batch_size:
+        certificate = {}
     return BenchmarkRecord(
         name=benchmark.name,
         fingerprint=benchmark.fingerprint,

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
+from sequoia import UsageError
 from sequoia.core.objects import Observations
-from sequoia.methods import EWC, L2, Strategy
+from sequoia.methods import EWC, L2, Reset, Strategy
 from sequoia.methods.models.policy import Samples
 from sequoia.methods.ops.dormancy import dormant_units
 from sequoia.settings import (
@@ -192,14 +193,35 @@ def test_reset_keeps_nothing_of_the_task_before(learner):
     assert rates[0] > rates[3]
 
 
-def test_a_clock_never_resets_just_before_the_final_test():
-    class Counting(type(strategy("reset"))):
-        def renew(self):
+@pytest.mark.parametrize(
+    ("setting", "interval", "expected"),
+    [
+        # One update after each tick, and not with too little left to learn again.
+        (DiscreteTaskAgnosticRLSetting, 64, [96, 160]),
+        # A tick at the end of a fit is carried into the next.
+        (IncrementalRLSetting, 104, [136]),
+        (IncrementalRLSetting, 70, [136]),
+    ],
+)
+def test_a_clock_never_resets_just_before_a_test(setting, interval, expected):
+    class Counting(Reset):
+        def act(self):
             steps.append(self.learner.steps)
 
     steps = []
-    train("ppo", [Counting(interval=64)], DiscreteTaskAgnosticRLSetting)
-    assert steps == [64, 128]
+    train("ppo", [Counting(interval=interval)], setting)
+    assert steps == expected
+
+
+def test_base_is_tested_with_the_head_that_a_strategy_guards():
+    def heads(strategies, setting, **options):
+        return train("base", strategies, setting, options)[0].model.head.nb_tasks
+
+    assert heads([strategy("clone")], IncrementalRLSetting) == 1
+    assert heads([strategy("clone")], TaskIncrementalRLSetting) == 2
+    assert heads([strategy("redo"), strategy("l2_init")], IncrementalRLSetting) == 2
+    with pytest.raises(UsageError, match="heads that no test uses"):
+        heads([strategy("ewc")], IncrementalRLSetting, multihead=True)
 
 
 def test_dormancy_matches_a_case_worked_by_hand():
