@@ -44,6 +44,13 @@ class RunOptions(Options):
         None, "A Method, with any strategies as in ppo+ewc; a YAML file; or package.module:Class."
     )
     output: str | None = option(None, "The run folder. Unset: a new one under runs/.")
+    checkpoint_every: int | None = option(
+        None,
+        "Training steps between checkpoints, beside one after each task. Unset: about a minute.",
+        at_least=1,
+    )
+    logger: tuple[str, ...] = option((), "Also log to tensorboard, wandb, or both.")
+    gif: bool = option(False, "Film the trained Method on each task.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -202,7 +209,7 @@ def describe(field: dataclasses.Field[Any]) -> str:
         default = str(default).lower()
     elif isinstance(default, tuple):
         default = ",".join(map(str, default))
-    has_default = default not in (None, dataclasses.MISSING)
+    has_default = default not in (None, "", dataclasses.MISSING)
     return (
         f"{field.metadata.get('help', '')}{f' Default: {default}.' if has_default else ''}".strip()
     )

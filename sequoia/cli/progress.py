@@ -7,7 +7,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from sequoia.settings.monitor import Monitor
+from sequoia.settings.monitor import History, Monitor
 
 _SECONDS_BETWEEN_UPDATES = 0.1
 _SECONDS_BETWEEN_LINES = 10.0
@@ -30,7 +30,7 @@ class ProgressDisplay(Monitor):
             redirect_stdout=Console().is_terminal,
         )
         self._stage = ""
-        self._steps = 0
+        self._steps = self._earlier_steps = 0
         self._last_update = 0.0
         self._has_told_of_compiling = False
 
@@ -51,6 +51,13 @@ class ProgressDisplay(Monitor):
         self._task = self._bar.add_task("", total=train_steps, figures="")
         self._bar.start()
 
+    def on_resume(self, history: History) -> None:
+        self._steps = self._earlier_steps = history.env_steps
+        # The speed is this attempt's, and `on_steps` counts the capturing of all.
+        self._capture_seconds = history.capture_seconds
+        self._started -= history.capture_seconds
+        self._console.print(f"Resuming from the checkpoint at step {history.env_steps:,}.")
+
     def on_stage(self, description: str) -> None:
         self._stage = description
         self._show()
@@ -70,8 +77,8 @@ class ProgressDisplay(Monitor):
     def _show(self, *, force_line: bool = False) -> None:
         now = self._last_update = time.perf_counter()
         figures = f"{self._steps:,}/{self._total:,}"
-        if self._steps:
-            speed = self._steps / (now - self._started - self._capture_seconds)
+        if steps := self._steps - self._earlier_steps:
+            speed = steps / (now - self._started - self._capture_seconds)
             left = timedelta(seconds=round((self._total - self._steps) / speed))
             figures += f"  {speed:,.0f} steps/s  {left} left"
         self._bar.update(

@@ -10,8 +10,11 @@ from sequoia.cli.progress import ProgressDisplay
 from sequoia.core.devices import resolve_device
 from sequoia.core.errors import UsageError
 from sequoia.core.seeding import derive_seed, seeded_globals
-from sequoia.experiments import run_in_folder
+from sequoia.experiments import gifs
 from sequoia.experiments.config_files import choose_method, choose_setting
+from sequoia.experiments.interrupts import Interrupted
+from sequoia.experiments.run_folder import RESULTS, run_in_folder
+from sequoia.settings.rl.plan import plan_run
 
 
 def run(arguments: list[str]) -> None:
@@ -33,13 +36,36 @@ def run(arguments: list[str]) -> None:
     # A constructor may draw weights.
     with seeded_globals(derive_seed(setting.seed, "constructor"), resolve_device(setting.device)):
         method = method_choice.build(given.method)
+    options = flags.RunOptions(**given.run)
     output = given.run.get("output") or _new_folder(
         f"{setting.name}_{method_choice.name}_seed{setting.seed}"
     )
+    if options.gif:
+        gifs.check_filmable(plan_run(setting, method))
+    was_finished = Path(output, RESULTS).expanduser().exists()
 
     with ProgressDisplay() as progress:
-        results = run_in_folder(setting, method, output, monitors=[progress])
-    print(f"{results.summary()}\nResults, log and plots: {output}")
+        try:
+            results = run_in_folder(
+                setting,
+                method,
+                output,
+                monitors=[progress],
+                checkpoint_every=options.checkpoint_every,
+                loggers=options.logger,
+            )
+        except Interrupted as stop:
+            if "output" in given.run or not Path(output).exists():
+                raise
+            advice = f"{stop} Run the same command with --output {output}"
+            raise Interrupted(advice, stop.exit_code) from None
+    print(f"{results.summary()}\nResults, log and plots: {output}", flush=True)
+    if options.gif:
+        if was_finished:
+            paths = gifs.make_gifs(output, setting=setting, method=method)
+        else:
+            paths = gifs.film(plan_run(setting, method), method, output)
+        print("\n".join(f"GIF: {path}" for path in paths))
 
 
 def _new_folder(name: str) -> Path:

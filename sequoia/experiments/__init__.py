@@ -7,20 +7,28 @@ from sequoia.envs.lazy import lazy_exports
 if TYPE_CHECKING:
     from sequoia.experiments.certify.measuring import certify_benchmark
     from sequoia.experiments.certify.text import certificate_text
+    from sequoia.experiments.gifs import make_gifs
     from sequoia.experiments.grid.running import GridResults, bench
     from sequoia.experiments.leaderboard import build_leaderboard
+    from sequoia.experiments.loading import Evaluation, evaluate_run, load_method
+    from sequoia.experiments.loggers import LoggerMonitor
     from sequoia.experiments.run_folder import load_results, run_in_folder
     from sequoia.experiments.sweep.results import SweepResults
     from sequoia.experiments.sweep.running import run_sweep
 
 __all__ = [
+    "Evaluation",
     "GridResults",
+    "LoggerMonitor",
     "SweepResults",
     "bench",
     "build_leaderboard",
     "certificate_text",
     "certify_benchmark",
+    "evaluate_run",
+    "load_method",
     "load_results",
+    "make_gifs",
     "run_in_folder",
     "run_sweep",
 ]
@@ -29,13 +37,18 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
+        "Evaluation": "loading",
         "GridResults": "grid.running",
+        "LoggerMonitor": "loggers",
         "SweepResults": "sweep.results",
         "bench": "grid.running",
         "build_leaderboard": "leaderboard",
         "certificate_text": "certify.text",
         "certify_benchmark": "certify.measuring",
+        "evaluate_run": "loading",
+        "load_method": "loading",
         "load_results": "run_folder",
+        "make_gifs": "gifs",
         "run_in_folder": "run_folder",
         "run_sweep": "sweep.running",
     },

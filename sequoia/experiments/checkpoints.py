@@ -31,7 +31,7 @@ def pack(content: dict[str, Any]) -> bytes:
     # the checksum there, a plain `torch.load` still reads the file.
     archive = file.getvalue()[:-2] + _SEAL_SIZE.to_bytes(2, "little")
     packed = archive + _seal_of(archive)
-    _unpack(packed)
+    _unpack(packed, torch.device("cpu"))
     return packed
 
 
@@ -40,8 +40,8 @@ def write_checkpoint(folder: Path, packed: bytes) -> None:
     write_atomically(folder / CHECKPOINT, packed, keep_as=folder / PREVIOUS)
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Return a checkpoint's content, on the CPU."""
+def read_checkpoint(path: Path, device: torch.device | None = None) -> dict[str, Any]:
+    """Return a checkpoint's content. A GPU's tensors go to `device`, that GPU, or else the CPU."""
     try:
         packed = path.read_bytes()
     except OSError as error:
@@ -49,7 +49,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if packed[-_SEAL_SIZE:] != _seal_of(packed[:-_SEAL_SIZE]):
         raise DamagedCheckpoint(f"{path} is damaged: its checksum does not match.")
     try:
-        content = _unpack(packed)
+        content = _unpack(packed, device)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise UsageError(f"{path} is whole, but this torch cannot load it: {reason}") from None
@@ -57,12 +57,14 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return content
 
 
-def latest_checkpoint(folder: Path, *, set_damaged_aside: bool = False) -> dict[str, Any] | None:
+def latest_checkpoint(
+    folder: Path, device: torch.device | None = None, *, set_damaged_aside: bool = False
+) -> dict[str, Any] | None:
     """Return the newest checkpoint that is whole, if any is."""
     for path in (folder / CHECKPOINT, folder / PREVIOUS):
         if path.exists():
             try:
-                return read_checkpoint(path)
+                return read_checkpoint(path, device)
             except DamagedCheckpoint as error:
                 has_other = path.name == CHECKPOINT and (folder / PREVIOUS).exists()
                 outcome = "Trying the one before." if has_other else "There is no earlier one."
@@ -77,5 +79,10 @@ def _seal_of(archive: bytes) -> bytes:
     return _MARK + hashlib.sha256(archive).hexdigest().encode()
 
 
-def _unpack(packed: bytes) -> Any:
-    return torch.load(io.BytesIO(packed), map_location="cpu", weights_only=True)
+def _unpack(packed: bytes, device: torch.device | None) -> Any:
+    def place(storage: Any, location: str) -> Any:
+        target = device or torch.device(location)
+        is_there = target.type == "cuda" and (target.index or 0) < torch.cuda.device_count()
+        return storage.cuda(target.index) if is_there and location != "cpu" else storage
+
+    return torch.load(io.BytesIO(packed), map_location=place, weights_only=True)

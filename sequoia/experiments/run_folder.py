@@ -13,12 +13,12 @@ from filelock import FileLock, Timeout
 
 from sequoia.core.errors import RunError, UsageError
 from sequoia.core.method import Method
-from sequoia.core.options import as_json
 from sequoia.core.values import check_range, read_int
 from sequoia.experiments.checkpointing import Checkpointer
 from sequoia.experiments.checkpoints import CHECKPOINT, PREVIOUS, latest_checkpoint
 from sequoia.experiments.files import explaining_failure, read_json, write_atomically, write_json
 from sequoia.experiments.loggers import monitors_for
+from sequoia.experiments.rebuilding import recipe_of
 from sequoia.experiments.stored_config import check_format, first_difference
 from sequoia.experiments.train_log import LOG, LogFile, log_up_to, set_log_aside
 from sequoia.results import Results
@@ -83,7 +83,7 @@ class _Writer(Keeper):
     ) -> None:
         self._path, self._plan, self._method, self._open_files = path, plan, method, open_files
         self.checkpointer = Checkpointer(path, method, every, self._header)
-        self._tasks = as_json(plan.setting.schedule.tasks)
+        self._recipe = recipe_of(plan.setting)
         self._kept_log: bytes | None = None
         with explaining_failure(path, UsageError):
             self._was_begun = (path / CONFIG).exists()
@@ -147,7 +147,7 @@ class _Writer(Keeper):
         if (saved := latest_checkpoint(path, set_damaged_aside=True)) is None:
             return
         difference = first_difference(saved["config"], self._plan, self._method)
-        if difference or saved["tasks"] != self._tasks:
+        if difference or saved["recipe"]["tasks"] != self._recipe["tasks"]:
             raise UsageError(
                 f"The checkpoint in {path} is of a different run: "
                 f"{difference or 'its tasks are other ones'}. Choose another output."
@@ -162,14 +162,7 @@ class _Writer(Keeper):
         return {"format_version": FORMAT_VERSION, "config": self._plan.config}
 
     def _header(self) -> dict[str, Any]:
-        setting, benchmark = self._plan.setting, self._plan.setting.benchmark
-        has_its_dataset = benchmark and benchmark.dataset == setting.resolved_dataset
-        return self._record() | {
-            "log": self._log.mark(),
-            # With these two, the Setting can be built again without its benchmark or its sampler.
-            "tasks": self._tasks,
-            "sets_episode_limit": bool(setting.max_episode_steps or has_its_dataset),
-        }
+        return self._record() | {"recipe": self._recipe, "log": self._log.mark()}
 
 
 def _holds_finished_run(path: Path, plan: Plan, method: Method) -> bool:

@@ -21,18 +21,11 @@ from sequoia.settings import (
     TaskIncrementalRLSetting,
     TraditionalRLSetting,
 )
-from tests.experiments.breaks import Crash, CrashAfter, assert_same_run, run_in_pieces
+from tests.experiments.breaks import Crash, CrashAfter, assert_same_run, ppo, run_in_pieces
 from tests.helpers import assert_same_state, on_gpu, small
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 BUILT_IN = "ewc mas l2 clone agem packnet l2_init shrink_perturb redo reset".split()  # noqa: SIM905
-
-
-def ppo(*strategies, **options):
-    defaults = {"horizon": 4, "epochs": 1, "minibatches": 2, "hidden": [8]}
-    defaults |= {"lr": "linear(0.01,0)", "ent_coef": "cosine(0.1,0)"}
-    defaults |= {"normalize_observations": True, "normalize_rewards": True}
-    return PPO(strategies=strategies, **defaults | options)
 
 
 def strategy(name):

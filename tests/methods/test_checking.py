@@ -76,7 +76,7 @@ def test_random_passes_on_every_setting_and_both_environments():
 )
 def test_ppo_passes(options, settings):
     record = check_method(functools.partial(PPO, **options), settings=settings, batch_size=4)
-    assert {run.checks for run in record} == {("same seed", "capture", "state")}
+    assert {run.checks for run in record} == {("same seed", "capture", "state", "resume")}
 
 
 def test_the_record_says_what_was_skipped_and_why():

@@ -9,8 +9,10 @@ import gymnasium
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 
+from sequoia.core.errors import UsageError
 from sequoia.envs.vector import make_env
 from sequoia.envs.wrappers import MultiTaskEnvironment, SmoothTransitions
+from sequoia.envs.wrappers.pixels import Camera
 
 
 def time_limit_of(env: gymnasium.Env) -> list[TimeLimit]:
@@ -96,6 +98,15 @@ class _Copy(gymnasium.Wrapper):
         observation = observation if self._has_labels else {"x": observation}
         return observation, reward, terminated, truncated, _mask_alone(info)
 
+    def frame(self) -> Any:
+        """Return an RGB frame of the user's environment, or else the reason why there is none."""
+        innermost = self.env.unwrapped
+        env = innermost.running_env() if isinstance(innermost, _EnvPerTask) else self.env
+        try:
+            return Camera(env, 0).frame()
+        except (UsageError, gymnasium.error.DependencyNotInstalled, NotImplementedError) as error:
+            return str(error) or f"{env.unwrapped} does not render."
+
 
 class _EnvPerTask(gymnasium.Env):
     """Runs each episode in the environment of the task that was `selected` when it began."""
@@ -107,6 +118,10 @@ class _EnvPerTask(gymnasium.Env):
         self.selected = self._running = 0
         self.observation_space = self._env(0).observation_space
         self.action_space = self._env(0).action_space
+        self.metadata = {"render_fps": self._env(0).metadata.get("render_fps")}
+
+    def running_env(self) -> gymnasium.Env:
+        return self._envs[self._running]
 
     def is_outdated(self) -> bool:
         return self.selected != self._running

@@ -42,6 +42,7 @@ class GymnasiumEnv(ScoredEnv):
             timeout=request.timeout,
             name=family.name,
         )
+        self.render_fps = self._copies.metadata.get("render_fps")
         tensors = ConvertToFromTensors(
             AddDoneToObservation(self._copies), reward_dtype=torch.float64
         )
@@ -93,6 +94,10 @@ class GymnasiumEnv(ScoredEnv):
         self.reset(seed=derive_seed(steps, "resume"))
         # As after any other episode's end, so that no Method joins two episodes.
         self._latest = replace(self._latest, done=torch.ones(self.num_envs, dtype=torch.bool))
+
+    def frames(self) -> list[Any]:
+        """Return what each row renders, or else the reason why it cannot."""
+        return list(self._copies.call("frame"))
 
     def close(self) -> None:
         self._copies.close()

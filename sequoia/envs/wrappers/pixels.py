@@ -24,7 +24,7 @@ class PixelObservationWrapper(EnvWrapper):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._cameras = BesideCopies(env, _RowCamera if self.is_vector else _Camera)
+        self._cameras = BesideCopies(env, _RowCamera if self.is_vector else Camera)
         frames, _ = self._reset(None, None)
         self._set_row_space(spaces.Box(0, 255, shape=frames.shape[-3:], dtype=np.uint8))
 
@@ -48,14 +48,16 @@ class PixelObservationWrapper(EnvWrapper):
         return np.stack(frames) if self.is_vector else frames[0]
 
 
-class _Camera:
+class Camera:
+    """Has one environment render RGB frames, with no display."""
+
     def __init__(self, env: gymnasium.Env, row: int) -> None:
         self._env = env
         if env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
             env.unwrapped.render_mode = "rgb_array"
         if env.render_mode != "rgb_array":
             raise UsageError(
-                f'Pixel observations need render_mode="rgb_array", and {env.unwrapped} has '
+                f'Frames need render_mode="rgb_array", and {env.unwrapped} has '
                 f"{env.render_mode!r}, of the modes {env.metadata.get('render_modes', [])}."
             )
         # Or pygame's first frame would make the whole process ignore SIGTERM.
@@ -74,7 +76,7 @@ class _Camera:
         return frame.copy()
 
 
-class _RowCamera(_Camera):
+class _RowCamera(Camera):
     """Also takes an episode's last frame, which is gone by the time the vector's step returns."""
 
     def __init__(self, env: gymnasium.Env, row: int) -> None:

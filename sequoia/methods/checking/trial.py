@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from sequoia.core.errors import RunError, UsageError
 from sequoia.core.method import Method
 from sequoia.methods.checking.problems import Problem
+from sequoia.methods.checking.resuming import resuming_problems
 from sequoia.methods.checking.saving import saving_problems
 from sequoia.methods.checking.states import changed, listed
 from sequoia.methods.checking.watched import Stopped, WatchedMethod
 from sequoia.methods.random_method import RandomMethod
 from sequoia.settings import RLSetting
+from sequoia.settings.rl.resuming import can_resume
 
 _UNSEEDED = (
     "Two runs with one seed give different Results. Build networks in configure, where the global "
@@ -62,6 +64,9 @@ def run_trial(setting: RLSetting, make: Callable[[], Method]) -> Trial:
     if watched.state is not None:
         trial.problems += saving_problems(watched, make(), compare_actions=not trial.problems)
         trial.passed.append("state")
+        if watched.marks_checkpoints and can_resume(watched.method) and not trial.problems:
+            trial.problems += resuming_problems(setting, make, watched.state)
+            trial.passed.append("resume")
     return trial
 
 

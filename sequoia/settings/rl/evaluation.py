@@ -1,6 +1,7 @@
 """Testing a Method on every task."""
 
 import math
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from statistics import fmean
@@ -13,6 +14,7 @@ from sequoia.core.method import Method
 from sequoia.core.seeding import derive_seed, seeded_globals
 from sequoia.envs import EnvDataset
 from sequoia.envs.family import EnvFamily, EnvRequest
+from sequoia.envs.scored import ScoredEnv
 from sequoia.envs.scores import FirstEpisodes
 
 #: Where an environment has no episode limit, a test episode this long is taken to be endless.
@@ -55,13 +57,20 @@ def evaluate(
     with seeded_globals(derive_seed(request.seed, "globals"), request.device), torch.no_grad():
         for number, episodes in enumerate(order.chunk(math.ceil(count / family.most_test_rows))):
             seeded = replace(request, seed=derive_seed(request.seed, f"round/{number}"))
-            scores = _play(method, family, seeded, episodes // episodes_per_task)
+            scores = play(method, family, seeded, episodes // episodes_per_task)
             returns[episodes] = scores.returns.cpu()
             steps += int(scores.lengths.sum())
     return returns.view(-1, episodes_per_task).tolist(), steps
 
 
-def _play(method: Method, family: EnvFamily, request: EnvRequest, labels: Tensor) -> FirstEpisodes:
+def play(
+    method: Method,
+    family: EnvFamily,
+    request: EnvRequest,
+    labels: Tensor,
+    before_step: Callable[[ScoredEnv, FirstEpisodes], None] | None = None,
+) -> FirstEpisodes:
+    """Play an episode of each label's task, all side by side."""
     scores = FirstEpisodes(len(labels))
     request = replace(request, task_change="fixed", num_envs=len(labels), scores=scores)
     with closing(family.make(request)) as env:
@@ -71,6 +80,8 @@ def _play(method: Method, family: EnvFamily, request: EnvRequest, labels: Tensor
         observations = replace(dataset.observe(), done=starting)
         limit = family.max_episode_steps or LONGEST_UNLIMITED_EPISODE
         for _ in range(limit):
+            if before_step is not None:
+                before_step(env, scores)
             observations, *_ = dataset.step(method.get_actions(observations, env.action_space))
             if scores.are_complete():
                 dataset.raise_if_faulty()
