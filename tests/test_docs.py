@@ -40,7 +40,7 @@ def test_the_readmes_example_forgets():
         ("strategies", lambda names: names["results"].train_log[-1]["penalty"] > 0),
         ("own-method", lambda names: names["results"].env_steps["train"] == 2000),
         ("capture", lambda names: names["total"] == 10),
-        ("results", lambda names: names["results"].env_steps["train"] == 200_000),
+        ("runs", lambda names: names["results"].env_steps["train"] == 200_000),
         ("wrappers", lambda names: names["observations"].task_labels.tolist() == [1] * 4),
     ],
 )

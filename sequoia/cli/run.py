@@ -36,7 +36,7 @@ def run(arguments: list[str]) -> None:
     # A constructor may draw weights.
     with seeded_globals(derive_seed(setting.seed, "constructor"), resolve_device(setting.device)):
         method = method_choice.build(given.method)
-    options = flags.RunOptions(**given.run)
+    options = flags.RUN.options(**given.run)
     output = given.run.get("output") or _new_folder(
         f"{setting.name}_{method_choice.name}_seed{setting.seed}"
     )

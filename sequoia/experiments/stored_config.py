@@ -33,7 +33,7 @@ def first_difference(stored: dict[str, Any], plan: Plan, method: Method) -> str 
     stored, wanted = copy.deepcopy(stored), plan.config
     owners: list[tuple[Any, tuple[str, ...]]] = [(plan.setting, ("setting",))]
     for index, component in enumerate(method.components()):
-        keys = ("strategies", component.get_name()) if index else ("options",)
+        keys: tuple[str, ...] = ("strategies", component.get_name()) if index else ("options",)
         owners.append((getattr(component, "hparams", None), ("method", *keys)))
     for options, keys in owners:
         there, here = _under(stored, keys), _under(wanted, keys)

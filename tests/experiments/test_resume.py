@@ -22,7 +22,7 @@ from sequoia.settings import (
     TraditionalRLSetting,
 )
 from tests.experiments.breaks import Crash, CrashAfter, assert_same_run, ppo, run_in_pieces
-from tests.helpers import assert_same_state, on_gpu, small
+from tests.helpers import Scripted, assert_same_state, on_gpu, small
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 BUILT_IN = "ewc mas l2 clone agem packnet l2_init shrink_perturb redo reset".split()  # noqa: SIM905
@@ -216,6 +216,13 @@ def test_other_loops_resume_between_steps_but_never_in_a_capture(
     setting = small(backend=backend, nb_tasks=1)
     results, _, _ = run_in_pieces(setting, Stepper, tmp_path, 42)
     assert [note.partition(":")[0] for note in results.notes] == [f"Resumed at step {resumed_at}"]
+
+
+@pytest.mark.parametrize("backend", ["eager", "recorded"])
+def test_a_safe_point_inside_a_captured_function_is_refused(backend):
+    method = Scripted(lambda view, *_: view.capture(view.checkpoint)())
+    with pytest.raises(UsageError, match="outside the captured function"):
+        small(backend=backend).apply(method)
 
 
 def test_a_subclass_with_a_fit_of_its_own_is_not_vouched_for(tmp_path):

@@ -24,6 +24,7 @@ class BaseMethod(LearnerMethod, target_setting=RLSetting):
     HParams = BaseHParams
     hparams: BaseHParams
     preferred_batch_size = 32
+    marks_checkpoints = True
 
     def configure(self, setting: SettingView) -> None:
         # Lightning takes seconds to import, which other Methods should not pay.
@@ -42,7 +43,8 @@ class BaseMethod(LearnerMethod, target_setting=RLSetting):
     def fit(self, train_env: GymDataLoader, valid_env: GymDataLoader) -> None:
         from sequoia.methods.base.trainer import train
 
-        last_update = int(self.model.env_steps_at_update)
+        # A resumed fit goes on from an update.
+        last_update = None if self.model.is_resumed else int(self.model.env_steps_at_update)
         with cpu_threads(self._useful_threads()):
             train(self.model, train_env, self.trainer_options())
             self.model.strategies.end_task()
@@ -70,8 +72,6 @@ class BaseMethod(LearnerMethod, target_setting=RLSetting):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Load a state in place. Configure first."""
         self.model.load_state_dict(state)
-        # Any buffered steps are of the weights that were just replaced.
-        self.model.head.clear_buffers()
 
     def _useful_threads(self) -> int:
         # Without a CNN the layers are so small that threads lose more time than they save.
