@@ -27,7 +27,7 @@ def leaderboard(arguments: list[str]) -> None:
 
     from sequoia.experiments.leaderboard import build_leaderboard
 
-    boards = build_leaderboard(given.folders)
+    boards = build_leaderboard(given.folders, given.rank_by)
     # First, so that a reader such as `head` cannot cut the writing short.
     paths = boards.write(given.output) if given.output else []
     print(boards.summary())
@@ -45,7 +45,7 @@ class _Parser(argparse.ArgumentParser):
 def _make_parser() -> _Parser:
     parser = _Parser(
         prog="sequoia leaderboard",
-        usage="sequoia leaderboard DIR... [--output DIR]",
+        usage="sequoia leaderboard DIR... [--output DIR] [--rank_by METRIC]",
         description=_ABOUT,
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -58,6 +58,12 @@ def _make_parser() -> _Parser:
         metavar="DIR",
         help="Where to write leaderboard.html, .md, .csv, .tex, .json and .png. Unset: only print.",
     )
+    parser.add_argument(
+        "--rank_by",
+        metavar="METRIC",
+        default="final_performance",
+        help="final_performance (default), online_performance, learning_curve_area or cl_score.",
+    )
     return parser
 
 
@@ -65,4 +71,4 @@ def _spelled(argument: str) -> str:
     if not argument.startswith("--"):
         return argument
     flag, equals, value = argument.partition("=")
-    return resolve_name(flag, ["--output", "--help"], "flag") + equals + value
+    return resolve_name(flag, ["--output", "--rank_by", "--help"], "flag") + equals + value

@@ -20,6 +20,8 @@ class Row:
     options: dict[str, Any]
     #: The Method's name, with the options that tell it from other rows of that name.
     label: str
+    #: The metric of `scores`, `mean` and `iqm`.
+    ranked_by: str = RANKED_BY
     #: One for each finished seed, in the order of the seeds.
     runs: list[FinishedRun] = field(repr=False)
     #: Each failed seed's error.
@@ -29,7 +31,7 @@ class Row:
     #: The mean over the seeds of each metric that all of them define.
     metrics: dict[str, Interval]
     undefined_metrics: dict[str, str]
-    #: The interquartile mean of the final performance. None, like `rank`, with no finished run.
+    #: The interquartile mean of the scores. None, like `rank`, with no finished run.
     iqm: Interval | None
     #: The mean `train_steps`, `valid_steps` and `wall_seconds` of a run.
     costs: dict[str, float]
@@ -49,13 +51,13 @@ class Row:
 
     @property
     def scores(self) -> list[float]:
-        """The final performance of each of `seeds`."""
+        """The score of each of `seeds`."""
         return [run.score for run in self.runs]
 
     @property
     def mean(self) -> Interval | None:
-        """The mean final performance, by which the rows are ordered."""
-        return self.metrics.get(RANKED_BY)
+        """The mean score, by which the rows are ordered."""
+        return self.metrics.get(self.ranked_by)
 
 
 @dataclass(kw_only=True)
@@ -63,6 +65,7 @@ class Board:
     """The rows that met the same Setting, tasks and budget, best first."""
 
     title: str
+    ranked_by: str = RANKED_BY
     #: The `setting`, `benchmark`, `fingerprint`, `modified` and options that its runs share.
     conditions: dict[str, Any]
     is_normalized: bool
@@ -71,6 +74,11 @@ class Board:
     rows: list[Row]
     #: What a reader should know, such as failed seeds and duplicates.
     notes: list[str]
+
+    @property
+    def score_name(self) -> str:
+        """What it is ranked by, in words."""
+        return self.ranked_by.replace("_", " ")
 
     @property
     def ranked_rows(self) -> list[Row]:

@@ -5,18 +5,21 @@ import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from sequoia.core.errors import UsageError
+from sequoia.core.names import resolve_name
 from sequoia.experiments.leaderboard.board import Board, Leaderboard, Row
 from sequoia.experiments.leaderboard.commands import NoCommand, reproducing_command
 from sequoia.experiments.leaderboard.identity import key_of
 from sequoia.experiments.leaderboard.notes import board_notes, repeat_notes
 from sequoia.experiments.leaderboard.ranking import rank_ranges
 from sequoia.experiments.leaderboard.reading import find_runs
-from sequoia.experiments.leaderboard.runs import AbsentRun, FinishedRun
+from sequoia.experiments.leaderboard.runs import RANKED_BY, RANKING_METRICS, AbsentRun, FinishedRun
 from sequoia.results.statistics import iqm_interval, mean_interval, probability_of_improvement
 
 Run = FinishedRun | AbsentRun
@@ -24,12 +27,15 @@ _LONGEST_VALUE = 40
 _NOT_IN_TITLES = ("modified", "random_scores", "solved_scores", "environment")
 
 
-def build_leaderboard(folders: str | Path | Iterable[str | Path]) -> Leaderboard:
+def build_leaderboard(
+    folders: str | Path | Iterable[str | Path], rank_by: str = RANKED_BY
+) -> Leaderboard:
     """Rank the runs found anywhere under one folder or several."""
+    rank_by = resolve_name(rank_by, RANKING_METRICS, "metric to rank by")
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
     paths = [Path(os.path.expanduser(folder)) for folder in given]
     found = find_runs(paths)
-    runs: list[Run] = [*found.finished, *found.absent]
+    runs: list[Run] = [*(_scored_by(rank_by, run) for run in found.finished), *found.absent]
     if not runs and not found.not_applicable:
         where = ", ".join(map(str, paths)) or "no folder"
         raise UsageError("\n".join([f"No runs were found in {where}.", *found.skipped_files]))
@@ -44,13 +50,21 @@ def build_leaderboard(folders: str | Path | Iterable[str | Path]) -> Leaderboard
         [{n: v for n, v in each.items() if n not in _NOT_IN_TITLES} for each in conditions],
     )
     return Leaderboard(
-        boards=sorted(map(_board, titles, members), key=lambda board: board.title),
+        boards=sorted(
+            map(partial(_board, rank_by), titles, members), key=lambda board: board.title
+        ),
         not_applicable=sorted(found.not_applicable, key=lambda pair: list(pair.values())),
         skipped_files=found.skipped_files,
     )
 
 
-def _board(title: str, runs: list[Run]) -> Board:
+def _scored_by(metric: str, run: FinishedRun) -> FinishedRun:
+    if (score := run.metrics[metric]) is None:
+        raise UsageError(f"{run.folder} has no {metric}: {run.undefined_metrics[metric]}.")
+    return replace(run, score=score)
+
+
+def _board(ranked_by: str, title: str, runs: list[Run]) -> Board:
     groups: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         groups[key_of([run.identity.method, run.identity.options])].append(run)
@@ -64,12 +78,13 @@ def _board(title: str, runs: list[Run]) -> Board:
     for label, group in zip(labels, members, strict=True):
         repeats = _by_seed(run for run in group if isinstance(run, FinishedRun))
         absent = [run for run in group if isinstance(run, AbsentRun)]
-        rows.append(_row(label, [same_seed[0] for same_seed in repeats], absent, seeds))
+        rows.append(_row(ranked_by, label, [same_seed[0] for same_seed in repeats], absent, seeds))
         notes += repeat_notes(label, repeats)
     rows.sort(key=lambda row: (row.mean is None, -row.mean.estimate if row.mean else 0, row.label))
 
     board = Board(
         title=title,
+        ranked_by=ranked_by,
         conditions=runs[0].identity.conditions,
         is_normalized=any(run.is_normalized for row in rows for run in row.runs),
         seeds=seeds,
@@ -90,7 +105,9 @@ def _by_seed(runs: Iterable[FinishedRun]) -> list[list[FinishedRun]]:
     return [list(same) for _, same in itertools.groupby(ordered, lambda run: run.identity.seed)]
 
 
-def _row(label: str, runs: list[FinishedRun], absent: list[AbsentRun], seeds: list[int]) -> Row:
+def _row(
+    ranked_by: str, label: str, runs: list[FinishedRun], absent: list[AbsentRun], seeds: list[int]
+) -> Row:
     finished = {run.identity.seed for run in runs}
     absent = sorted(absent, key=lambda run: (run.identity.seed, run.error))
     lacking = [run for run in absent if run.identity.seed not in finished]
@@ -118,6 +135,7 @@ def _row(label: str, runs: list[FinishedRun], absent: list[AbsentRun], seeds: li
         method=identity.method,
         options=identity.options,
         label=label,
+        ranked_by=ranked_by,
         runs=runs,
         failed_seeds=failed,
         unfinished_seeds=sorted(unfinished),

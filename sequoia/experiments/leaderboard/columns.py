@@ -8,13 +8,15 @@ from sequoia.experiments.leaderboard.board import Board, Leaderboard, Row
 from sequoia.results.statistics import Interval
 
 LEGEND = (
-    "Mean and IQM are of the final performance over seeds, with 95% bootstrap intervals. "
+    "Mean and IQM are over seeds, with 95% bootstrap intervals. "
     "A tied row shows the ranks that its seeds allow. "
     "P(> next) is the probability that a run beats one of the next row in the ranking. "
+    "Area is under the learning curves. "
     "Backward, Zero-shot and Forward are the transfers."
 )
 _METRIC_HEADINGS = {
     "online_performance": "Online",
+    "learning_curve_area": "Area",
     "forgetting": "Forgetting",
     "backward_transfer": "Backward",
     "zero_shot_forward_transfer": "Zero-shot",
@@ -59,7 +61,7 @@ def detail_columns(board: Board) -> list[Column]:
     """The Method, the other metrics that any row defines, and the costs."""
     rows, columns = board.rows, [_method_column(board)]
     for name, heading in _METRIC_HEADINGS.items():
-        if any(name in row.metrics for row in rows):
+        if name != board.ranked_by and any(name in row.metrics for row in rows):
             decimals = decimals_for(board)
             columns.append(Column(heading, [_metric(row, name, decimals) for row in rows]))
     for name, heading in _COST_HEADINGS.items():
@@ -79,7 +81,7 @@ def caption(board: Board) -> str:
     """Say what was run, and in which unit."""
     shared = board.conditions
     tasks = f"{shared['nb_tasks']:,} task{'s' if shared['nb_tasks'] != 1 else ''}"
-    text = f"{tasks} of {shared['train_steps_per_task']:,} steps."
+    text = f"{tasks} of {shared['train_steps_per_task']:,} steps, ranked by {board.score_name}."
     if "benchmark" not in shared and "train_task_schedule" not in shared:
         text += " With no benchmark or schedule, tasks that are sampled differ by seed."
     if board.is_normalized:

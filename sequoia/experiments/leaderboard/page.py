@@ -140,7 +140,7 @@ def _improvements(board: Board) -> str:
 def _row(row: Row, place: int, figures: str, board: Board) -> str:
     decimals = columns.decimals_for(board)
     scores = ", ".join(f"{score:z.{decimals}f}" for score in row.scores)
-    facts = [f"Final performance of {seeds_text(row.seeds)}: {scores}."] if row.runs else []
+    facts = [f"Scores of {seeds_text(row.seeds)}: {scores}."] if row.runs else []
     facts += [f"No {name}: {reason}." for name, reason in row.undefined_metrics.items()]
     command = f'<p class="small">No command reproduces it: {_text(row.no_command or "")}.</p>'
     if row.command:

@@ -59,7 +59,7 @@ def _draw_board(axes: Axes, board: Board) -> None:
         low, high = axes.get_xlim()
         axes.set_xlim(min(low, -0.02), max(high, 1.02))
     unit = "0: random, 1: solved" if board.is_normalized else "raw return"
-    axes.set_xlabel(f"mean final performance ({unit})", fontsize=9)
+    axes.set_xlabel(f"mean {board.score_name} ({unit})", fontsize=9)
     title = _cut(board.title, 3 * _LONGEST_LABEL)
     if board.ranked_rows[_MOST_ROWS:]:
         title += f", first {_MOST_ROWS} of {len(board.ranked_rows):,}"

@@ -13,6 +13,8 @@ from sequoia.results.measures import Scale
 from sequoia.results.periods import total_steps
 
 RANKED_BY = "final_performance"
+# Not forgetting or a transfer: an agent that learns nothing would lead.
+RANKING_METRICS = (RANKED_BY, "online_performance", "learning_curve_area", "cl_score")
 _BINS_PER_TASK, _FEWEST_BINS, _MOST_BINS = 12, 50, 200
 # Far beyond float32 rewards, and small enough that squares and sums stay finite.
 _LARGEST_SCORE = 1e100
@@ -36,7 +38,7 @@ class FinishedRun:
     #: Equal for two runs with the same raw scores.
     digest: str
     is_normalized: bool
-    #: The final performance.
+    #: The metric that its board is ranked by.
     score: float
     metrics: dict[str, float | None]
     undefined_metrics: dict[str, str]

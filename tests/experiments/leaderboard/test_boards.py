@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from sequoia import UsageError
 from sequoia.experiments.leaderboard import build_leaderboard, notes
 from sequoia.experiments.leaderboard.ranking import rank_ranges
 from sequoia.results import TrainingCurve
 from sequoia.results.statistics import mean_interval
 from tests.experiments.leaderboard.made_runs import (
+    RANDOM,
+    SOLVED,
     made_run,
     put,
     record,
@@ -40,6 +43,26 @@ def test_a_row_worked_by_hand(tmp_path):
     assert (a.beats_next, b.beats_next) == ((0 + 0.5 + 2 + 2) / 8, None)
     assert board.improvement_matrix() == [[0.5, 4.5 / 8], [3.5 / 8, 0.5]]
     assert a.runs[0].test_curve == pytest.approx({0: 0, 1000: 0.625, 2000: 0.1})
+
+
+def test_another_metric_can_rank(tmp_path):
+    def learning(method, final, level):
+        returns = RANDOM + level * (SOLVED - RANDOM)
+        curves = [TrainingCurve([steps], [returns], [1]) for steps in (1000, 2000)]
+        return made_run(method, score=final, training_curves=curves)
+
+    store(tmp_path, learning("keeps", 0.9, 0.25), learning("learns", 0.1, 0.75))
+    assert [row.label for row in only_board(tmp_path).rows] == ["keeps", "learns"]
+    leaderboard = build_leaderboard(tmp_path, rank_by="learning_curve_area")
+    first, second = leaderboard.boards[0].rows
+    assert (first.label, first.scores, second.mean.estimate) == ("learns", [0.75], 0.25)
+    assert "ranked by learning curve area" in " ".join(leaderboard.summary().split())
+
+    with pytest.raises(UsageError, match="Unknown metric to rank by 'forgetting'"):
+        build_leaderboard(tmp_path, rank_by="forgetting")
+    store(tmp_path, made_run("idle", training_curves=[TrainingCurve([], [], [])] * 2))
+    with pytest.raises(UsageError, match="run2 has no learning_curve_area"):
+        build_leaderboard(tmp_path, rank_by="learning_curve_area")
 
 
 def test_curves_weigh_episodes_within_a_task_and_take_in_periodic_tests(tmp_path):
