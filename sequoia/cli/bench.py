@@ -50,10 +50,10 @@ def bench(arguments: list[str]) -> None:
 
     from sequoia import experiments
 
-    results = experiments.bench(
-        **{f"{name}s": values for name, values in axes.items()},
-        **{name: value for name, value in keywords.items() if name not in axes},
-    )
+    for name, values in axes.items():
+        keywords.pop(name, None)
+        keywords[f"{name}s"] = values
+    results = experiments.bench(**keywords)
     print(experiments.build_leaderboard(keywords["output"]).summary())
     if results.failed:
         folder, error = next(iter(results.failed.items()))

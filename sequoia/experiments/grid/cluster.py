@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _SECONDS_TO_CONNECT = 5
 _SECONDS_TO_ANSWER = 15
 _SECONDS_BETWEEN_COUNTS = 5
+_HINT = "`ray start --head` prints a cluster's address."
 
 
 class Cluster(ExitStack):
@@ -39,6 +40,9 @@ class Cluster(ExitStack):
             raise UsageError("Training on Ray needs its extra: pip install 'sequoia-crl[ray]'.")
         if address not in ("local", "auto"):
             _check_reachable(address)
+        is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        if address != "local" and not is_connected:
+            _check_answers(address)
         self._address = address
         self._modules: Any = None
         self._variables: dict[str, str] = {}
@@ -111,17 +115,19 @@ def _check_reachable(address: str) -> None:
     parts = re.fullmatch(r"\[?([\w.:%-]+?)\]?:([0-9]{1,5})", address)
     if parts is None or int(parts[2]) > 65535:
         raise UsageError(f"Ray's address is local, auto or HOST:PORT, not {shown(address)}.")
-    hint = "`ray start --head` prints a cluster's address."
     try:
         socket.create_connection((parts[1], int(parts[2])), _SECONDS_TO_CONNECT).close()
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise UsageError(f"Ray cannot be reached at {address}: {cause}. {hint}") from None
+        raise UsageError(f"Ray cannot be reached at {address}: {cause}. {_HINT}") from None
+
+
+def _check_answers(address: str) -> None:
     check = [sys.executable, "-m", "ray.scripts.scripts", "health-check", "--address", address]
     try:
         subprocess.run(check, capture_output=True, check=True, timeout=_SECONDS_TO_ANSWER)
     except subprocess.SubprocessError:
         raise UsageError(
-            f"What listens at {address} is no Ray cluster that lets this machine in: it may want "
-            f"a token, or run another version of Ray or Python. {hint}"
+            f"No Ray cluster answers at {address}. If one is there, it may want a token, or run "
+            f"another version of Ray or Python. {_HINT}"
         ) from None

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -21,9 +21,13 @@ from sequoia.experiments.grid.options import WorkerOptions
 from sequoia.experiments.grid.outcome import Outcome
 from sequoia.experiments.grid.processes import LocalWorker
 from sequoia.experiments.grid.runs import GridRun, RunExtras
+from sequoia.experiments.interrupts import Interrupted
 
-_SECONDS_BETWEEN_POLLS = 0.05
+_SECONDS_BETWEEN_POLLS = 0.02
+# A supervisor may signal both a process and its group, which is one request.
+_SECONDS_OF_ONE_REQUEST = 0.1
 _MOST_ATTEMPTS = 3
+_ADVICE = "The same command goes on from here."
 
 
 class Worker(Protocol):
@@ -34,14 +38,6 @@ class Worker(Protocol):
     def poll(self) -> Outcome | None: ...
     def interrupt(self) -> None: ...
     def close(self) -> None: ...
-
-
-class Stopped(KeyboardInterrupt):
-    """A signal ended a grid, whose runs have saved."""
-
-    def __init__(self, signal_number: int) -> None:
-        super().__init__("The same command goes on from here.")
-        self.exit_code = 128 + signal_number
 
 
 class Pool(ExitStack):
@@ -90,7 +86,7 @@ class Pool(ExitStack):
                     elif outcome.error is None or not signals:
                         on_end(run, outcome)
         if signals:
-            raise Stopped(signals[0])
+            raise Interrupted(_ADVICE, 128 + signals[0])
 
     def size_for(self, run: GridRun) -> int:
         """Count the runs like this one that can train at once."""
@@ -141,16 +137,21 @@ def _local_worker(device: torch.device, index: int) -> LocalWorker:
 @contextmanager
 def _noting_signals() -> Iterator[list[int]]:
     received: list[int] = []
+    heard_at = 0.0
 
     def note(number: int, _: object) -> None:
-        if received:
-            raise Stopped(number)
-        received.append(number)
-        os.write(2, b"\nLetting the runs save. Interrupt again to stop at once.\n")
+        nonlocal heard_at
+        if not received:
+            heard_at = time.monotonic()
+            received.append(number)
+            with suppress(OSError):
+                os.write(2, b"\nLetting the runs save. A second signal stops now.\n")
+        elif time.monotonic() - heard_at > _SECONDS_OF_ONE_REQUEST:
+            raise Interrupted(_ADVICE, 128 + number)
 
     is_main = threading.current_thread() is threading.main_thread()
     with ExitStack() as restore:
         for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
-            before = signal.signal(number, note)
-            restore.callback(signal.signal, number, signal.SIG_DFL if before is None else before)
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                restore.callback(signal.signal, number, signal.signal(number, note))
         yield received

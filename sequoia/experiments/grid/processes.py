@@ -29,6 +29,7 @@ class LocalWorker:
         self._variables = {**os.environ, **_ONE_THREAD, **variables}
         self._import_paths = [*import_paths, *map(str, sys.path)]
         self._process: subprocess.Popen[bytes] | None = None
+        self._has_greeted = False
 
     def is_ready(self) -> bool:
         """Tell whether it can take a run. Start its process if it has none."""

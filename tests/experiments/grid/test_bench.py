@@ -19,6 +19,7 @@ from sequoia.methods import EWC, PPO
 from sequoia.settings import IncrementalRLSetting
 from tests.experiments.grid import toys
 from tests.experiments.grid.toys import SMALL, Dial, finished_runs
+from tests.helpers import ROOT
 
 TOYS = toys.__name__
 GRID = f"bench --setting incremental_rl --output out {shlex.join(toys.SMALL_FLAGS)}"
@@ -74,6 +75,17 @@ def test_python_takes_classes_and_instances():
     assert (len(results.finished), results.failed, results.skipped) == (4, {}, [])
     alone = IncrementalRLSetting(**SMALL, seed=1).apply(PPO(lr=0.02, strategies=[EWC()]))
     assert load_results(f"out/{HERE}/ppo+ewc/seed1") == alone
+
+
+def test_the_manuals_example_runs():
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/bench.md").read_text(), re.S)[1], names)
+    assert (len(names["grid"].finished), names["grid"].failed) == (4, {})
+
+
+def test_each_run_can_be_filmed(sequoia):
+    assert sequoia(f"{GRID} --method random --seeds 1 --gif")[0] == 0
+    assert Path(f"out/{HERE}/random/seed0/tasks.gif").read_bytes().startswith(b"GIF8")
 
 
 def test_pairs_that_do_not_apply_are_listed_with_the_reason(sequoia, trained):

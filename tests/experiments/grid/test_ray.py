@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -22,6 +23,17 @@ from tests.experiments.grid.toys import finished_runs, wait_until
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra ray")
 BENCH = ["bench", "--setting", "incremental_rl", *toys.SMALL_FLAGS]
 HELD = [*BENCH, *toys.HELD_FLAGS]
+TWO_NODES = """
+import signal
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+options = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "include_dashboard": False}
+nodes = [cluster.add_node(**options) for _ in range(2)]
+raylets = [node.all_processes["raylet"][0].process.pid for node in nodes]
+print(cluster.address, *raylets, flush=True)
+signal.pause()
+"""
 
 
 @pytest.fixture
@@ -41,10 +53,15 @@ def on_loopback():
     # Ray's sockets need a shorter path than pytest's.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        Path(home, ".ray").mkdir()
+        Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))
         yield os.environ | {
             "HOME": home,
             "RAY_TMPDIR": home,
+            "TMPDIR": home,
             "RAY_USAGE_STATS_ENABLED": "0",
+            # Or a cluster that `ray.init` did not start would report that its reports are off.
+            "RAY_USAGE_STATS_REPORT_URL": "",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
 
@@ -53,16 +70,17 @@ def with_path(variables, folder):
     return variables | {"PYTHONPATH": f"{folder}{os.pathsep}{variables['PYTHONPATH']}"}
 
 
-def kill_all(process):
-    for pid in [process.pid, *toys.descendants(process.pid)] if process.poll() is None else []:
+def kill_tree(root):
+    for pid in [root, *toys.descendants(root)]:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
-    process.communicate()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+def kill_all(process):
+    if process.poll() is None:
+        kill_tree(process.pid)
+    process.wait()
+    process.stdout.close()
 
 
 def test_a_stopped_run_comes_back_from_ray_and_goes_on(
@@ -93,28 +111,19 @@ def test_a_stopped_run_comes_back_from_ray_and_goes_on(
 def test_scores_are_the_same_serially_in_parallel_and_on_a_cluster_that_loses_a_node(
     users_folder, on_loopback, tmp_path
 ):
-    address = f"127.0.0.1:{(port := free_port())}"
     command = [*HELD, "--method", "ppo+ewc", "--seeds", "3"]
-
-    def start_node(*arguments):
-        start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus=1"]
-        start += ["--node-ip-address=127.0.0.1", "--disable-usage-stats", *arguments]
-        log = tmp_path / f"node{len(arguments)}.log"
-        with log.open("w") as file:
-            variables = on_loopback | {"PYTHONUNBUFFERED": "1"}
-            node = subprocess.Popen(start, env=variables, stdout=file, stderr=file)
-        processes.callback(kill_all, node)
-        wait_until(lambda: "runtime started" in log.read_text() or node.poll() is not None)
-        assert node.poll() is None, log.read_text()
-        return node
 
     def held_on(node):
         holders = {int(path.name.removeprefix("held-")) for path in tmp_path.glob("held-*")}
-        return holders & {*toys.descendants(node.pid)}
+        return holders & {*toys.descendants(node)}
 
     with contextlib.ExitStack() as processes:
-        head = start_node("--head", f"--port={port}", "--include-dashboard=false")
-        second = start_node(f"--address={address}")
+        program = [sys.executable, "-c", TWO_NODES]
+        nodes = subprocess.Popen(program, env=on_loopback, stdout=subprocess.PIPE, text=True)
+        processes.callback(kill_all, nodes)
+        address, *raylets = nodes.stdout.readline().split()
+        head, second = map(int, raylets)
+        assert address.startswith("127.0.0.1:")
         variables = with_path(on_loopback, users_folder)
         driver = toys.start_sequoia(*command, "--ray", address, "--output", "ray", env=variables)
         processes.callback(kill_all, driver)
@@ -122,7 +131,7 @@ def test_scores_are_the_same_serially_in_parallel_and_on_a_cluster_that_loses_a_
         # Both runs' checkpoints have reached the driver, and neither has finished.
         wait_until(lambda: len(list(Path("ray").glob("*/*/Held/*/checkpoint.pt"))) == 2, driver)
         assert list(Path("ray").glob("*/*/Held/*/results.json")) == []
-        kill_all(second)
+        kill_tree(second)
         Path("hold").unlink()
         said = driver.communicate(timeout=600)[0]
         assert driver.returncode == 0, said
@@ -149,7 +158,7 @@ def test_an_address_without_ray_is_named(capsys, tmp_path, monkeypatch, on_loopb
         assert f"cannot be reached at {address}" in capsys.readouterr().err
         own.listen()
         assert main(command) == 2
-        assert f"What listens at {address} is no Ray cluster" in capsys.readouterr().err
+        assert f"No Ray cluster answers at {address}" in capsys.readouterr().err
 
 
 def test_a_missing_extra_is_named(capsys, tmp_path, monkeypatch):

@@ -158,6 +158,8 @@ def finished_runs(root):
 def start_sequoia(*arguments, **options):
     command = [sys.executable, "-m", "sequoia", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    # A shell has its background jobs ignore Ctrl-C, and they pass that on.
+    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen(command, **pipes | options)
 
 
