@@ -23,6 +23,7 @@ def run(seed, rows, curve=0.5):
     ends = {"random_scores": [10] * TASKS, "solved_scores": [110] * TASKS, "reference_auc": None}
     points = ([], [], []) if curve is None else ([50], [10 + 100 * curve], [1])
     setting = {"name": "incremental_rl", "seed": seed, "train_steps_per_task": 100}
+    setting["batch_size"] = 10
     return by_hand.many(
         TASKS,
         config={"setting": setting, "method": {"name": "ppo"}},
