@@ -24,6 +24,9 @@ lint: .venv/.dev
 perf: .venv/.perf
 	$(BIN)/python -m perf.against_sb3
 	$(BIN)/python -m perf.memory
+	$(BIN)/python -m perf.scaling
+	$(BIN)/python -m perf.jobs
+	$(BIN)/python -m perf.leaderboard
 
 gpu-check:
 	$(GPU_PYTHON) -m pytest -q -m gpu $(ARGS)

@@ -45,7 +45,7 @@ def serve(parent: int, channel: int, lifeline: int, memory: int, start: int, sto
     """Hold the copies `start` to `stop`. The middle arguments are inherited file descriptors."""
     for descriptor in (channel, lifeline, memory):
         os.set_inheritable(descriptor, False)
-    _die_with(parent, lifeline)
+    die_with(parent, lifeline)
     connection = Connection(channel)
     # The parent keeps the time, since it can stop a copy wherever that hangs.
     copies = Copies(range(start, stop), None, progress_in(mmap.mmap(memory, PROGRESS_BYTES)))
@@ -74,7 +74,7 @@ def _register(specs: list[bytes]) -> None:
             gymnasium.registry[spec.id] = spec
 
 
-def _die_with(parent: int, lifeline: int) -> None:
+def die_with(parent: int, lifeline: int) -> None:
     """End this process group when the parent ends, however it does."""
     if hasattr(fcntl, "F_SETSIG"):
         # Linux itself sends the signal when the pipe closes, even if a copy holds the GIL.

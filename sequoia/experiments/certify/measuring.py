@@ -7,6 +7,7 @@ from typing import Any
 
 from sequoia.core.errors import RunError, UsageError
 from sequoia.core.names import resolve_keys, resolve_name
+from sequoia.core.schedules import Schedule
 from sequoia.core.yaml_files import is_path
 from sequoia.experiments.certify.criteria import make_certificate
 from sequoia.experiments.certify.options import SETTING_OPTIONS
@@ -18,6 +19,7 @@ from sequoia.experiments.grid.pool import Pool
 from sequoia.experiments.grid.running import Report, run_grid
 from sequoia.experiments.grid.runs import GridRun
 from sequoia.experiments.run_folder import load_results
+from sequoia.methods import PPO
 from sequoia.settings.benchmarks import Benchmark, read_benchmark
 from sequoia.settings.benchmarks.catalog import certificate_path
 from sequoia.settings.rl.tree import SETTINGS
@@ -40,8 +42,13 @@ def certify_benchmark(
     benchmark = _read_certifiable(benchmark)
     options = resolve_keys(options or {}, SETTING_OPTIONS, "option")
     chosen_seeds = seed_range(seeds, first_seed)
+    # Scratch runs its schedules anew in each task. Against a learning rate that had annealed, it
+    # would seem more plastic for that alone.
+    restarting = {"ppo.restart_schedules": True} if _has_schedules(benchmark) else {}
     runs = {
-        role: _plan(*pair, benchmark, chosen_seeds, options)
+        role: _plan(
+            *pair, benchmark, chosen_seeds, options | (restarting if role == "fine_tuning" else {})
+        )
         for role, pair in _roles(benchmark, setting or benchmark.certify_in).items()
     }
     grid = Grid([run for same_seed in zip(*runs.values(), strict=True) for run in same_seed])
@@ -82,6 +89,13 @@ def _read_certifiable(given: Any) -> Benchmark:
     if len(benchmark.tasks) < 2:
         raise UsageError(f"{benchmark.name} has one task, and a certificate needs a sequence.")
     return benchmark
+
+
+def _has_schedules(benchmark: Benchmark) -> bool:
+    method = PPO()
+    method.adopt_presets(benchmark.presets)
+    options = vars(method.hparams).values()
+    return any(isinstance(each, Schedule) and each.kind != "constant" for each in options)
 
 
 def _roles(benchmark: Benchmark, setting: str) -> dict[str, tuple[str, str]]:

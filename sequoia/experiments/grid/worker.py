@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from sequoia.envs.vector.worker import _die_with
+from sequoia.envs.vector.worker import die_with
 from sequoia.experiments.grid.outcome import Outcome
 from sequoia.experiments.grid.runs import failure_of
 
@@ -19,7 +19,7 @@ def serve(parent: int, channel: int, lifeline: int) -> None:
     """Answer each packed run with its `Outcome`. The last two are inherited file descriptors."""
     for descriptor in (channel, lifeline):
         os.set_inheritable(descriptor, False)
-    _die_with(parent, lifeline)
+    die_with(parent, lifeline)
     connection = Connection(channel)
     with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
         connection.send(None)

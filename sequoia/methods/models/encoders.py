@@ -12,6 +12,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sequoia.core.devices import cpu_threads
 from sequoia.core.errors import UsageError
 from sequoia.core.nested import map_leaves
 
@@ -101,8 +102,10 @@ class Encoder(nn.Module):
 
 def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2), copies: int = 1) -> Any:
     """Start each of a layer's `copies` blocks of outputs orthogonal, with no bias."""
-    for weight in layer.weight.detach().chunk(copies):
-        nn.init.orthogonal_(weight, gain)
+    # The QR decomposition rounds differently with each number of threads.
+    with cpu_threads(1):
+        for weight in layer.weight.detach().chunk(copies):
+            nn.init.orthogonal_(weight, gain)
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
     return layer

@@ -97,7 +97,7 @@ class EWC(Anchoring):
     class HParams(AnchorHParams):
         """The options of EWC."""
 
-        strength: float = option(1.0, _STRENGTH, at_least=0, search=Range(0.01, 10_000, log=True))
+        strength: float = option(30.0, _STRENGTH, at_least=0, search=Range(0.01, 10_000, log=True))
 
     def measure(self, samples: Samples) -> Tensor:
         return self.learner.flatten(fisher_diagonal(self.learner.policy, samples))
@@ -114,7 +114,7 @@ class MAS(Anchoring):
     class HParams(AnchorHParams):
         """The options of MAS."""
 
-        strength: float = option(0.1, _STRENGTH, at_least=0, search=Range(0.001, 1000, log=True))
+        strength: float = option(0.03, _STRENGTH, at_least=0, search=Range(0.001, 1000, log=True))
 
     def measure(self, samples: Samples) -> Tensor:
         return self.learner.flatten(output_sensitivity(self.learner.policy, samples))
@@ -128,7 +128,7 @@ class L2(Anchoring):
     class HParams(AnchorHParams):
         """The options of L2."""
 
-        strength: float = option(0.01, _STRENGTH, at_least=0, search=Range(1e-4, 100, log=True))
+        strength: float = option(0.001, _STRENGTH, at_least=0, search=Range(1e-4, 100, log=True))
         samples: int = field(default=1, init=False)
 
     def measure(self, samples: Samples) -> Tensor:

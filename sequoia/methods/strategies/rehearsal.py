@@ -65,7 +65,7 @@ class Clone(Rehearsing):
         """The options of Clone."""
 
         strength: float = option(
-            1.0, "The weight of the divergence.", at_least=0, search=Range(0.01, 100, log=True)
+            0.1, "The weight of the divergence.", at_least=0, search=Range(0.01, 100, log=True)
         )
 
     def penalty(self) -> Tensor:

@@ -57,7 +57,7 @@ def _published(name: str) -> Benchmark:
     return Benchmark(
         name=name,
         presets=inherited | own,
-        untuned=sorted(inherited.keys() - own.keys()),
+        untuned=tuple(sorted(inherited.keys() - own.keys())),
         certificate=_read_certificate(_HERE / "certificates" / f"{name}.json"),
         **PUBLISHED[name](),
     )

@@ -19,6 +19,7 @@ def trained(monkeypatch, tmp_path):
 
 
 def test_it_shares_a_benchs_runs_and_is_stored_beside_the_file(trained, capsys):
+    Path("tiny.yaml").write_text(toys.BENCHMARK.replace("epochs: 1", "epochs: 1, lr: 0.001"))
     common = ["--benchmark", "tiny.yaml", "--seeds", "2", "--output", "out"]
     assert main(["bench", "--setting", "incremental_rl", "--method", "ppo", *common]) == 0
     trained.clear()
@@ -50,6 +51,16 @@ def test_the_benchmark_chooses_the_runs(trained, lines, settings):
     Path("tiny.yaml").write_text(toys.BENCHMARK + lines)
     certify_benchmark("tiny.yaml", seeds=1)
     assert {folder.partition("/")[0] for folder in trained} == settings
+
+
+def test_fine_tuning_gets_the_learning_rates_that_scratch_gets():
+    certify_benchmark("tiny.yaml", seeds=1, output="out")
+    tuned, scratch = (
+        [line["lr"] for line in load_results(f"out/incremental_rl/tiny-v1/{name}/seed0").train_log]
+        for name in ("ppo", "ppo+reset")
+    )
+    assert tuned == scratch
+    assert tuned[0] == tuned[2] > tuned[1]
 
 
 def test_a_failed_run_leaves_no_certificate(capsys):

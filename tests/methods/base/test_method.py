@@ -131,9 +131,7 @@ def test_a_seed_fixes_the_run_and_testing_within_a_step_changes_nothing(head):
     def run(method_class, seed):
         method = method_class(head=head, deterministic=False)
         log = small(max_episode_steps=5, seed=seed).apply(method).train_log
-        state = method.state_dict()
-        del state["test_random._extra_state"]
-        return without_times(log), state
+        return without_times(log), method.state_dict()
 
     (log, state), (same_log, same_state) = run(BaseMethod, 0), run(Interrupted, 0)
     assert log == same_log
