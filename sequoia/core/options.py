@@ -2,15 +2,17 @@
 
 import contextlib
 import dataclasses
+import dis
 import functools
 import hashlib
 import inspect
 import math
 import numbers
 import re
+import sys
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from sequoia.core.errors import UsageError, shown
@@ -136,8 +138,15 @@ def as_json(value: Any) -> Any:
     """Return a value as JSON holds it. A function goes by its name, which outlasts its address."""
     if isinstance(value, functools.partial):
         return as_json({"function": value.func, "args": value.args, "keywords": value.keywords})
-    if inspect.isfunction(value) and (bound := _bound_constants(value)):
-        return {"function": value.__qualname__, "keywords": as_json(bound)}
+    if inspect.isfunction(value):
+        details = {"keywords": as_json(bound)} if (bound := _bound_constants(value)) else {}
+        if value.__name__ == "<lambda>":
+            details["code"] = " ".join(_words_of(value.__code__))
+        return {"function": value.__qualname__, **details} if details else value.__qualname__
+    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module):
+        # Not its weights, which a script draws anew each time.
+        weights = sum(each.data.numel() for each in value.parameters())
+        return {"module": " ".join(_text_of(value).split()), "weights": weights}
     if callable(value):
         return getattr(value, "__qualname__", type(value).__qualname__)
     if hasattr(value, "tolist"):
@@ -154,7 +163,29 @@ def as_json(value: Any) -> Any:
         return [as_json(item) for item in value]
     if isinstance(value, bool | int | float | str | None):
         return value
+    return _text_of(value)
+
+
+def _text_of(value: object) -> str:
     return re.sub(r" at 0x\w+", "", str(value))
+
+
+def _words_of(code: types.CodeType) -> Iterator[str]:
+    """Yield the names, constants and operators of some code. Unlike its source, it is pickled."""
+    for step in dis.get_instructions(code):
+        if step.opcode in dis.hasconst or step.opname == "LOAD_SMALL_INT":
+            # Some versions of Python leave the keywords of a call unresolved.
+            constant = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.arg
+            if isinstance(constant, types.CodeType):
+                yield from _words_of(constant)
+            elif isinstance(constant, frozenset):
+                yield from sorted(map(repr, constant))
+            else:
+                yield repr(constant)
+        elif step.opname.startswith("LOAD_"):
+            yield str(step.argval)
+        elif step.opname.endswith("_OP") or step.opname.startswith("UNARY_"):
+            yield step.argrepr or f"{step.opname}{step.arg or ''}"
 
 
 def _bound_constants(function: types.FunctionType) -> dict[str, Any]:

@@ -15,13 +15,9 @@ from sequoia.settings.rl.tree import SETTINGS
 
 def recipe_of(setting: RLSetting) -> dict[str, Any]:
     """Return what `rebuild_setting` needs beside the config. It then needs no benchmark."""
-    benchmark, dataset = setting.benchmark, setting.resolved_dataset
-    has_its_dataset = benchmark is not None and benchmark.dataset == dataset
     return {
         "tasks": as_json(setting.schedule.tasks),
-        # Otherwise each environment of a list has its own, and the config only the longest.
-        "sets_episode_limit": bool(setting.max_episode_steps) or has_its_dataset,
-        "is_data": _is_data([dataset, setting.schedule.tasks]),
+        "is_data": _is_data([setting.resolved_dataset, setting.schedule.tasks]),
     }
 
 
@@ -47,8 +43,6 @@ def rebuild_setting(
         )
     if isinstance(starts := options["train_task_schedule"], dict):
         tasks = dict(zip(starts, tasks, strict=True))
-    if isinstance(dataset, list | tuple) and not recipe["sets_episode_limit"]:
-        options["max_episode_steps"] = None
     options |= {"benchmark": None, "dataset": dataset, "train_task_schedule": tasks}
     # Nothing is trained or validated again.
     options |= {"valid_steps_per_task": None, "device": device, "backend": "eager"}

@@ -19,12 +19,13 @@ from sequoia.experiments.checkpoints import CHECKPOINT, PREVIOUS, latest_checkpo
 from sequoia.experiments.files import explaining_failure, read_json, write_atomically, write_json
 from sequoia.experiments.loggers import monitors_for
 from sequoia.experiments.rebuilding import recipe_of
-from sequoia.experiments.stored_config import check_format, first_difference
+from sequoia.experiments.stored_config import Difference, check_format, differences, refusal
 from sequoia.experiments.train_log import LOG, LogFile, log_up_to, set_log_aside
 from sequoia.results import Results
 from sequoia.results.results import FORMAT_VERSION, PLOT_NAMES
 from sequoia.settings import RLSetting
 from sequoia.settings.monitor import Keeper, Monitor, SafePoint
+from sequoia.settings.rl.attributes import attribute_digests, changed_attributes
 from sequoia.settings.rl.plan import Plan, plan_run
 from sequoia.settings.rl.resuming import can_resume
 
@@ -93,6 +94,7 @@ class _Writer(Keeper):
 
     def on_start(self, train_steps: int) -> None:
         path = self._path
+        self._first_attributes = attribute_digests(self._method)
         with explaining_failure(path, UsageError):
             if not self._was_begun:
                 self._lock()
@@ -146,12 +148,13 @@ class _Writer(Keeper):
             return
         if (saved := latest_checkpoint(path, set_damaged_aside=True)) is None:
             return
-        difference = first_difference(saved["config"], self._plan, self._method)
-        if difference or saved["recipe"]["tasks"] != self._recipe["tasks"]:
-            raise UsageError(
-                f"The checkpoint in {path} is of a different run: "
-                f"{difference or 'its tasks are other ones'}. Choose another output."
-            )
+        found = differences(saved["config"], self._plan, self._method)
+        if not found and saved["recipe"]["tasks"] != self._recipe["tasks"]:
+            found = [Difference("its tasks are other ones")]
+        if found:
+            # No flags: those that suit the checkpoint would not suit config.json.
+            listed = [Difference(each.text) for each in found]
+            raise UsageError(refusal(f"The checkpoint in {path} is of a different run", listed))
         self.saved, self._kept_log = saved, log_up_to(path, saved["log"])
         self.saved_log = tuple(map(json.loads, (self._kept_log or b"").splitlines()))
         if self._kept_log is None:
@@ -162,7 +165,9 @@ class _Writer(Keeper):
         return {"format_version": FORMAT_VERSION, "config": self._plan.config}
 
     def _header(self) -> dict[str, Any]:
-        return self._record() | {"recipe": self._recipe, "log": self._log.mark()}
+        changed = changed_attributes(self._method, self._first_attributes)
+        own = {"recipe": self._recipe, "log": self._log.mark(), "attributes": changed}
+        return self._record() | own
 
 
 def _holds_finished_run(path: Path, plan: Plan, method: Method) -> bool:
@@ -176,6 +181,6 @@ def _holds_finished_run(path: Path, plan: Plan, method: Method) -> bool:
             return False
     content = read_json(record)
     check_format(content, record)
-    if difference := first_difference(content["config"], plan, method):
-        raise UsageError(f"{path} holds a different run: {difference}. Choose another output.")
+    if found := differences(content["config"], plan, method):
+        raise UsageError(refusal(f"{path} holds a different run", found))
     return finished

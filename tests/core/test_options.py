@@ -1,12 +1,15 @@
+import subprocess
+import sys
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import pytest
+from torch import nn
 
 from sequoia import Options, Schedule, UsageError, option
 from sequoia.core.names import resolve_keys, resolve_name
-from sequoia.core.options import options_as_json
+from sequoia.core.options import as_json, options_as_json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,3 +85,23 @@ def test_a_bare_name_is_pointed_to_its_prefixed_form():
 def test_two_spellings_of_a_key_are_refused():
     with pytest.raises(UsageError, match="'nb_tasks' is given twice"):
         resolve_keys({"nb-tasks": 1, "NB_TASKS": 2}, ["nb_tasks"], "key")
+
+
+DESCRIBED = """[
+    lambda t: 0.1, lambda t: 0.9, lambda t: t + 1, lambda t: t - 1, lambda t: -t, lambda t: t,
+    lambda t: t < 1, lambda t: t > 1, lambda t: min(t), lambda t: max(t), lambda t: t.a,
+    lambda t: t.b, lambda t: dict(a=t), lambda t: dict(b=t), lambda t: t in {"a", "b", "c", "d"},
+    lambda t: [each * 2 for each in t], lambda t: [each * 3 for each in t],
+]"""
+
+
+def test_lambdas_are_told_apart_alike_in_every_process():
+    described = as_json(eval(DESCRIBED))
+    assert len(set(map(str, described))) == len(described)
+    program = f"from sequoia.core.options import as_json; print(as_json({DESCRIBED}))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == f"{described}\n"
+
+
+def test_a_module_goes_by_its_layers_and_not_its_weights():
+    text = "Sequential( (0): Linear(in_features=4, out_features=8, bias=True) (1): Tanh() )"
+    assert as_json(nn.Sequential(nn.Linear(4, 8), nn.Tanh())) == {"module": text, "weights": 40}

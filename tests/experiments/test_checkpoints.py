@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 from sequoia import Options, RunError, UsageError, option
+from sequoia.cli.main import main
 from sequoia.experiments import load_results, run_in_folder
 from sequoia.experiments.checkpoints import DamagedCheckpoint, pack, read_checkpoint
 from sequoia.methods import EWC, RandomMethod
@@ -196,7 +198,6 @@ def test_options_that_a_later_release_added_count_as_at_their_defaults(tmp_path)
     crash(small(), ppo(EWC(samples=8)), tmp_path, 40)
     forget_options(tmp_path, forget)
     for setting, method, message in (
-        (small(env_timeout=None), ppo(EWC(samples=8)), "env_timeout is 60.0 there and None"),
         (small(valid_steps_per_task=8), ppo(EWC(samples=8)), "valid_steps_per_task is None there"),
         (small(), ppo(EWC(samples=8), gamma=0.5), "gamma is 0.99 there and 0.5"),
         (small(), ppo(EWC(samples=8, decay=0.5)), "decay is 0.9 there and 0.5"),
@@ -205,6 +206,22 @@ def test_options_that_a_later_release_added_count_as_at_their_defaults(tmp_path)
             run_in_folder(setting, method, tmp_path)
     results = run_in_folder(small(), ppo(EWC(samples=8)), tmp_path, monitors=[CrashAfter(96)])
     assert_same_run(results, small().apply(ppo(EWC(samples=8))))
+
+
+def test_a_run_goes_on_with_another_timeout(tmp_path):
+    crash(small(), ppo(), tmp_path, 40)
+    results = run_in_folder(small(env_timeout=None), ppo(), tmp_path, monitors=[CrashAfter(96)])
+    assert_same_run(results, small(env_timeout=None).apply(ppo()))
+
+
+def test_a_refusal_lists_every_difference_and_its_flags_continue_the_run(tmp_path, capsys):
+    setting = small(train_steps_per_task=32, train_task_schedule=[{}, {"length": 1}], seed=2)
+    crash(setting, ppo(EWC(samples=8)), tmp_path, 40)
+    command = ["--setting", "task_incremental_rl", "--method", "ppo+ewc", "--output", str(tmp_path)]
+    assert main([*command, "--eval_every", "9000"]) == 2
+    flags = capsys.readouterr().err.partition("to continue it give: ")[2]
+    assert main([*command[2:], *shlex.split(flags)]) == 0
+    assert_same_run(load_results(tmp_path), setting.apply(ppo(EWC(samples=8))))
 
 
 def test_an_option_that_the_stored_run_has_and_this_release_lacks_is_refused(tmp_path):

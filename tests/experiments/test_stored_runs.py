@@ -6,9 +6,17 @@ import shutil
 import pytest
 import torch
 
-from sequoia.experiments import evaluate_run, load_method, load_results, run_in_folder
+from sequoia.experiments import (
+    build_leaderboard,
+    evaluate_run,
+    load_method,
+    load_results,
+    run_in_folder,
+)
+from sequoia.experiments.option_defaults import defaults_of
 from sequoia.methods import EWC, PPO
 from sequoia.settings import IncrementalRLSetting
+from sequoia.settings.rl.plan import plan_run
 from tests.experiments.breaks import CrashAfter
 from tests.experiments.make_stored_runs import STORED_RUNS
 
@@ -20,12 +28,14 @@ def folders(tmp_path):
     return shutil.copytree(STORED_RUNS / "format_1", tmp_path / "format_1")
 
 
-def same_command(folder, **options):
+def same_command(folder, output=None, seed=0, **options):
     config = json.loads((folder / "config.json").read_text())["config"]
     setting = {key: each for key, each in config["setting"].items() if key != "name"}
     ewc = EWC(**config["method"]["strategies"]["ewc"])
     method = PPO(strategies=[ewc], **config["method"]["options"])
-    return run_in_folder(IncrementalRLSetting(**setting), method, folder, **options)
+    return run_in_folder(
+        IncrementalRLSetting(**setting | {"seed": seed}), method, output or folder, **options
+    )
 
 
 def test_a_finished_run_opens(folders):
@@ -56,3 +66,36 @@ def test_an_unfinished_run_resumes(folders):
         for name in ("env_steps", "lr", "value_loss", "entropy", "penalty"):
             assert line[name] == pytest.approx(expected[name], rel=1e-2)
     assert load_results(folder) == results
+
+
+def test_a_stored_run_and_one_of_this_release_are_seeds_of_one_row(folders):
+    same_command(folders / "finished", folders / "new", seed=1)
+
+    def rows():
+        boards = build_leaderboard(folders).boards
+        return [[[run.identity.seed for run in row.runs] for row in each.rows] for each in boards]
+
+    assert rows() == [[[0, 1]]]
+    shutil.rmtree(folders / "unfinished")
+    path = folders / "finished/results.json"
+    stored = json.loads(path.read_text())
+    setting, method = stored["config"]["setting"], stored["config"]["method"]
+    # As if these had been added since. The new run has them at their defaults.
+    del method["options"]["restart_schedules"], method["strategies"]["ewc"]["decay"]
+    path.write_text(json.dumps(stored))
+    assert rows() == [[[0, 1]]]
+    # And these it has not.
+    del method["options"]["horizon"]
+    path.write_text(json.dumps(stored))
+    assert sorted(*rows()) == [[0], [1]]
+    del setting["test_episodes_per_task"]
+    path.write_text(json.dumps(stored))
+    assert sorted(rows()) == [[[0]], [[1]]]
+
+
+def test_a_settings_later_options_are_stored_as_their_defaults(folders):
+    """A board cannot know what an option that an older run lacks would have been resolved to."""
+    old = json.loads((folders / "finished/config.json").read_text())["config"]["setting"]
+    new = plan_run(IncrementalRLSetting(), PPO()).config["setting"]
+    added = {name: each for name, each in new.items() if name not in old}
+    assert added.items() <= defaults_of(IncrementalRLSetting).items()

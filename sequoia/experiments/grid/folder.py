@@ -9,13 +9,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from sequoia.core.errors import RunError, UsageError, shown
+from sequoia.core.errors import RunError, UsageError
 from sequoia.experiments.files import explaining_failure, read_json, write_json
 from sequoia.experiments.grid.outcome import Outcome
 from sequoia.experiments.grid.planning import Grid
 from sequoia.experiments.grid.runs import GridRun
 from sequoia.experiments.run_folder import CONFIG, RESULTS
-from sequoia.experiments.stored_config import check_format
+from sequoia.experiments.stored_config import are_same, check_format, refusal
 from sequoia.results.results import FORMAT_VERSION
 
 GRID, FAILURE = "grid.json", "failure.json"
@@ -38,21 +38,15 @@ def locked_folder(output: str | Path) -> Iterator[Path]:
 def read_stored(path: Path, *keys: str) -> dict[str, Any]:
     """Read a file that Sequoia wrote, with these keys. Refuse a foreign or a newer one."""
     content = read_json(path)
-    if not (isinstance(content, dict) and content.keys() >= {"format_version", *keys}):
-        raise UsageError(f"{path} was not written by Sequoia. Choose another output.")
-    if content["format_version"] != FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has format_version {shown(content['format_version'])}, "
-            f"and this version of Sequoia reads {FORMAT_VERSION}."
-        )
+    check_format(content, path, keys)
     return content
 
 
 def admit(root: Path, grid: Grid) -> None:
     """Add a grid to the folder's list of runs, unless the folder holds others in their places."""
     pairs = {Path(run.folder).parent: run for run in grid.runs}
-    for pair, run in pairs.items():
-        _check_seeds(root / pair, run)
+    if refusals := [text for pair, run in pairs.items() if (text := _refusal(root / pair, run))]:
+        raise UsageError("\n".join(refusals))
     path = root / GRID
     stored = read_stored(path, "runs", "skipped") if path.exists() else {"runs": [], "skipped": []}
     try:
@@ -86,24 +80,21 @@ def record(root: Path, run: GridRun, outcome: Outcome) -> None:
         write_json(folder / FAILURE, {"format_version": FORMAT_VERSION, **run.identity, **cause})
 
 
-def _check_seeds(pair: Path, run: GridRun) -> None:
+def _refusal(pair: Path, run: GridRun) -> str | None:
     """Check every seed that has started, so that a row never mixes two configurations."""
     stored = {}
     for folder in sorted(pair.glob("seed*")):
         if files := [folder / name for name in (RESULTS, CONFIG) if (folder / name).exists()]:
-            content = read_json(files[0])
-            check_format(content, files[0])
-            stored[folder] = content["config"]
-    if stored and (found := run.first_difference(stored)):
-        raise UsageError(f"{found[0]} holds a different run: {found[1]}. Choose another output.")
+            stored[folder] = read_stored(files[0], "config")["config"]
+    found = run.first_other(stored) if stored else None
+    return refusal(f"{found[0]} holds a different run", found[1]) if found else None
 
 
 def _still_holds(entry: dict[str, Any], pairs: dict[Path, GridRun]) -> bool:
     """Tell whether a listed run stays. One that never started may have been planned anew."""
     run = pairs.get(Path(entry["folder"]).parent)
-    return (
-        run is None or run.with_seed(entry["config"]["setting"]["seed"]).config == entry["config"]
-    )
+    config = entry["config"]
+    return run is None or are_same(config, run.with_seed(config["setting"]["seed"]).config)
 
 
 def _pair_of(skipped: dict[str, Any]) -> tuple[Any, ...]:

@@ -27,6 +27,7 @@ from sequoia.experiments.config_files import (
 )
 from sequoia.experiments.grid.options import SETTING_OPTIONS
 from sequoia.experiments.grid.runs import GridRun, MethodFactory, build_method
+from sequoia.experiments.stored_config import are_same
 from sequoia.settings import RLSetting
 from sequoia.settings.benchmarks import read_benchmark
 from sequoia.settings.monitor import Monitor
@@ -64,8 +65,11 @@ def plan_grid(
     factories = [_factory_of(each, method_options) for each in choices]
 
     grid, taken = Grid(), dict[str, GridRun]()
-    for setting, benchmark, (method, make) in itertools.product(
-        settings, benchmarks or [None], zip(methods, factories, strict=True)
+    sources: dict[str, tuple[Any, ...]] = {}
+    for setting, benchmark, (method, source, make) in itertools.product(
+        settings,
+        benchmarks or [None],
+        zip(methods, map(_source_of, choices), factories, strict=True),
     ):
         choice = with_options(read_setting(setting), benchmark, setting_options)
         names = _label(choice.setting_class.name, setting), _label(make().full_name(), method)
@@ -77,10 +81,18 @@ def plan_grid(
             continue
         tasks = run.benchmark["name"] if run.benchmark else run.environment
         folder = "/".join(map(safe_name, [names[0], tasks, names[1]]))
-        twins = [each for name, each in taken.items() if name.partition("~")[0] == folder]
-        if all(each.config != run.config for each in twins):
+        twins = [name for name in taken if name.partition("~")[0] == folder]
+        same = next((name for name in twins if are_same(taken[name].config, run.config)), None)
+        if same is None:
             folder += f"~{len(twins) + 1}" if twins else ""
             taken[folder] = replace(run, folder=f"{folder}/seed0")
+            sources[folder] = (choice.setting_class, source)
+        elif sources[same] != (choice.setting_class, source):
+            raise UsageError(
+                f"Two entries for {names[1]} in {names[0]} are different objects with the same "
+                "configuration, so no folder or board could tell their runs apart. Leave one out, "
+                "or give them different names, options or constructor arguments."
+            )
     # Seed by seed: workers then start on different graphs to compile, and a grid that is
     # cut short has as many seeds of each Method.
     grid.runs = [run.with_seed(seed) for seed in seeds for run in taken.values()]
@@ -106,6 +118,7 @@ def plan_pair(choice: SettingChoice, make: MethodFactory) -> GridRun:
         environment=setting.family.name,
         component_names={type(each): each.get_name() for each in method.components()},
         env_specs={id: spec for id, spec in gymnasium.registry.items() if id in ids},
+        is_pinned=":" in setting.device,
     )
 
 
@@ -160,6 +173,13 @@ def safe_name(name: str) -> str:
 def _label(name: str, given: Any) -> str:
     is_file = isinstance(given, str | Path) and is_path(str(given))
     return f"{name}@{Path(given).stem}" if is_file else name
+
+
+def _source_of(method: MethodChoice | Method) -> object:
+    """Return what tells Methods apart beside their configuration."""
+    if isinstance(method, Method):
+        return id(method)
+    return method.method_class, method.strategy_classes
 
 
 def _factory_of(method: MethodChoice | Method, options: Mapping[str, Any]) -> MethodFactory:

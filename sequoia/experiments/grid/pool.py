@@ -50,6 +50,20 @@ class Pool(ExitStack):
         self._workers: list[Worker] = []
         self._cluster = None if ray is None else self.enter_context(Cluster(ray))
 
+    def check(self, runs: Sequence[GridRun]) -> None:
+        """Refuse runs that one kind of worker cannot train as they ask."""
+        devices = {str(_device_of(run)) if run.is_pinned else _device_of(run).type for run in runs}
+        if len(devices) > 1:
+            raise UsageError(
+                f"A grid trains on one device, not on {' and '.join(sorted(devices))}. "
+                "Give --device, or run a grid for each Setting."
+            )
+        if self._cluster is not None and any(run.is_pinned for run in runs):
+            raise UsageError(
+                f"Ray chooses each run's GPU, so the device cannot be {devices.pop()}. "
+                "Give --device cuda."
+            )
+
     def train(
         self, root: Path, runs: Sequence[GridRun], on_end: Callable[[GridRun, Outcome], None]
     ) -> None:
@@ -90,18 +104,18 @@ class Pool(ExitStack):
 
     def size_for(self, run: GridRun) -> int:
         """Count the runs like this one that can train at once."""
-        device = _device_of(run)
+        self.check([run])
         if self._cluster is None:
-            return self._jobs or len(_gpus_for(device)) or available_cores()
+            return self._jobs or len(_gpus_for(run)) or available_cores()
         self._cluster.connect()
-        places = self._cluster.places(device)
+        places = self._cluster.places(_device_of(run))
         return self._jobs or places
 
     def _hire(self, run: GridRun, runs: int) -> None:
         """Add workers, up to one for each run that is left."""
         device = _device_of(run)
         for index in range(len(self._workers), min(self.size_for(run), runs)):
-            worker = self._cluster.worker(device) if self._cluster else _local_worker(device, index)
+            worker = self._cluster.worker(device) if self._cluster else _local_worker(run, index)
             self._workers.append(worker)
             self.callback(worker.close)
 
@@ -118,19 +132,19 @@ def _device_of(run: GridRun) -> torch.device:
     return torch.device(run.config["setting"]["device"])
 
 
-def _gpus_for(device: torch.device) -> list[str]:
+def _gpus_for(run: GridRun) -> list[str]:
     """List the GPUs to spread over, as CUDA_VISIBLE_DEVICES names them."""
-    if device.type != "cuda":
+    if _device_of(run).type != "cuda":
         return []
     count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",")[:count] if visible else list(map(str, range(count)))
-    # A run that names a later GPU stays on it, and must see them all.
-    return [",".join(gpus)] if device.index else gpus
+    # A run that names its GPU stays on it, and must see them all.
+    return [",".join(gpus)] if run.is_pinned else gpus
 
 
-def _local_worker(device: torch.device, index: int) -> LocalWorker:
+def _local_worker(run: GridRun, index: int) -> LocalWorker:
     # Each worker sees its GPU as cuda:0, so a run's configuration is the same on any of them.
-    gpus = _gpus_for(device)
+    gpus = _gpus_for(run)
     return LocalWorker({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {})
 
 

@@ -63,6 +63,7 @@ def bench(
 def run_grid(grid: Grid, root: Path, pool: Pool, report: Report | None) -> GridResults:
     """Train the runs that have not finished in `root`, which the caller has locked."""
     tell = report or (lambda line: None)
+    pool.check(grid.runs)
     admit(root, grid)
     for each in grid.skipped:
         tasks = f" on {each.benchmark}" if each.benchmark else ""

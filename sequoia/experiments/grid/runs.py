@@ -22,7 +22,7 @@ from sequoia.experiments.config_files import SettingChoice
 from sequoia.experiments.grid.outcome import Outcome
 from sequoia.experiments.loggers import monitors_for
 from sequoia.experiments.run_folder import run_in_folder
-from sequoia.experiments.stored_config import first_difference
+from sequoia.experiments.stored_config import Difference, differences
 from sequoia.settings import RLSetting
 from sequoia.settings.rl.plan import plan_run
 
@@ -63,6 +63,8 @@ class GridRun:
     #: What the driver has registered, and a fresh process would not know of.
     component_names: Mapping[type[Component], str]
     env_specs: Mapping[str, Any]
+    #: Whether the user named one GPU. The config has `cuda:0` for a plain `cuda` too.
+    is_pinned: bool = False
 
     @property
     def seed(self) -> int:
@@ -97,15 +99,15 @@ class GridRun:
     def check_filmable(self) -> None:
         gifs.check_filmable(plan_run(*self._build()))
 
-    def first_difference(self, stored: Mapping[Any, Any]) -> tuple[Any, str] | None:
+    def first_other(self, stored: Mapping[Any, Any]) -> tuple[Any, list[Difference]] | None:
         """Find a stored config that differs from this run's in more than its seed, and say how."""
         setting, method = self._build()
         plan = plan_run(setting, method)
         for key, config in stored.items():
             if isinstance(config.get("setting"), dict):
                 config = config | {"setting": config["setting"] | {"seed": self.seed}}
-            if difference := first_difference(config, plan, method):
-                return key, difference
+            if found := differences(config, plan, method):
+                return key, found
         return None
 
     def _build(self) -> tuple[RLSetting, Method]:
@@ -118,7 +120,8 @@ class GridRun:
             if component.get_name() != name:
                 setattr(component, "_registered_name", name)  # noqa: B010
         setting, method = self._build()
-        if difference := first_difference(self.config, plan_run(setting, method), method):
+        if found := differences(self.config, plan_run(setting, method), method):
+            difference = "; ".join(each.text for each in found)
             raise RunError(
                 f"The worker would train another run than the grid planned: {difference}. "
                 "Has the code changed, or does this machine have another version of it?"

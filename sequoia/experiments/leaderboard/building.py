@@ -13,8 +13,9 @@ from typing import Any
 
 from sequoia.core.errors import UsageError
 from sequoia.core.names import resolve_name
+from sequoia.experiments.flag_words import NoCommand
 from sequoia.experiments.leaderboard.board import Board, Leaderboard, Row
-from sequoia.experiments.leaderboard.commands import NoCommand, reproducing_command
+from sequoia.experiments.leaderboard.commands import reproducing_command
 from sequoia.experiments.leaderboard.identity import key_of
 from sequoia.experiments.leaderboard.notes import board_notes, repeat_notes
 from sequoia.experiments.leaderboard.ranking import rank_ranges
@@ -161,6 +162,8 @@ def _rank(rows: list[Row]) -> None:
 def _title(conditions: dict[str, Any]) -> str:
     tasks = conditions.get("benchmark") or conditions["environment"] or conditions.get("dataset")
     title = f"{conditions['setting']} on {_short(tasks, 2 * _LONGEST_VALUE)}"
+    if "sweep" in conditions:
+        title += f", tuning runs of {conditions['sweep']}"
     if conditions["environment"] is None:
         return f"{title}, unfinished runs"
     modified = [f"{name}={_short(conditions.get(name))}" for name in conditions.get("modified", [])]

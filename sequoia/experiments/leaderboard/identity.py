@@ -22,6 +22,8 @@ class Identity:
     benchmark: BenchmarkRecord | None
     #: None for an unfinished run, whose folder names neither this nor the benchmark's version.
     environment: str | None
+    #: The folder of the sweep that it is a trial of. Such runs were picked from by their scores.
+    sweep: str | None = None
 
     def __post_init__(self) -> None:
         setting, method = self.config["setting"], self.config["method"]
@@ -55,7 +57,7 @@ class Identity:
     def conditions(self) -> dict[str, Any]:
         """Everything that the runs of one board share."""
         shared = {"setting": self.config["setting"]["name"], "environment": self.environment}
-        shared |= self.setting_options
+        shared |= self.setting_options | ({"sweep": self.sweep} if self.sweep else {})
         if record := self.benchmark:
             # By name and content, since a benchmark's file has another path on another machine.
             shared |= {

@@ -1,19 +1,22 @@
 """Finding runs under folders, in any layout."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sequoia.core.errors import UsageError
 from sequoia.experiments.files import read_json
+from sequoia.experiments.leaderboard.added_options import fill_in_added_options
 from sequoia.experiments.leaderboard.identity import Identity, key_of
 from sequoia.experiments.leaderboard.runs import AbsentRun, FinishedRun, summarize
 from sequoia.results import BenchmarkRecord, Results
 from sequoia.results.results import FORMAT_VERSION
 
 _RESULTS, _FAILURE, _CONFIG, _GRID = "results.json", "failure.json", "config.json", "grid.json"
+_SWEEP = "sweep.json"
 _SKIPPED_PAIR_KEYS = ("setting", "benchmark", "method", "reason")
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -30,7 +33,7 @@ class Findings:
     skipped_files: list[str] = field(default_factory=list)
 
 
-def find_runs(folders: Iterable[Path]) -> Findings:
+def find_runs(folders: Sequence[Path]) -> Findings:
     """Read every run under `folders`. Raise `UsageError` for a file of a newer format."""
     found = Findings()
     for folder, names in _walk(folders, found.skipped_files):
@@ -43,17 +46,18 @@ def find_runs(folders: Iterable[Path]) -> Findings:
         if _CONFIG in names:
             # Many programs write a config.json, so a foreign one is not worth a word.
             _read(folder / _CONFIG, _add_unfinished, found, quiet=True)
+    fill_in_added_options([r.identity for r in found.finished] + [r.identity for r in found.absent])
     _place_unfinished(found)
     return found
 
 
-def _walk(folders: Iterable[Path], skipped: list[str]) -> Iterator[tuple[Path, list[str]]]:
+def _walk(folders: Sequence[Path], skipped: list[str]) -> Iterator[tuple[Path, list[str]]]:
     """Visit each folder once, however many arguments and links lead to it."""
 
     def skip(error: OSError) -> None:
         skipped.append(f"{error.filename} cannot be read: {error.strerror}.")
 
-    visited = set()
+    visited, named = set(), {os.path.realpath(top) for top in folders}
     for top in folders:
         if not os.path.isdir(top):
             problem = "is not a folder" if os.path.exists(top) else "does not exist"
@@ -62,8 +66,12 @@ def _walk(folders: Iterable[Path], skipped: list[str]) -> Iterator[tuple[Path, l
             real = os.path.realpath(folder)
             if real in visited:
                 inner.clear()
+                continue
+            visited.add(real)
+            if _SWEEP in names and real not in named:
+                inner.clear()
+                skipped.append(f"{folder} holds a sweep. To see its tuning runs, name it itself.")
             else:
-                visited.add(real)
                 inner.sort()
                 yield Path(folder), names
 
@@ -101,21 +109,27 @@ def _read(
 
 
 def _add_finished(path: Path, content: Any, found: Findings) -> None:
-    found.finished.append(summarize(Results.from_json(content), path.parent))
+    run = summarize(Results.from_json(content), path.parent)
+    identity = replace(run.identity, sweep=_sweep_of(path.parent))
+    found.finished.append(replace(run, identity=identity))
 
 
 def _add_failed(path: Path, content: Any, found: Findings) -> None:
-    found.absent.append(AbsentRun(_identity_of(content), "failed", str(content["error"])))
+    identity = _identity_of(content, path.parent)
+    found.absent.append(AbsentRun(identity, "failed", str(content["error"])))
 
 
 def _add_unfinished(path: Path, content: Any, found: Findings) -> None:
-    identity = Identity(content["config"], None, None)
+    identity = Identity(content["config"], None, None, _sweep_of(path.parent))
     is_damaged = os.path.lexists(path.with_name(_RESULTS))
     found.absent.append(AbsentRun(identity, "missing" if is_damaged else "unfinished"))
 
 
 def _add_grid(path: Path, content: Any, found: Findings) -> None:
-    planned = [AbsentRun(_identity_of(run), "missing") for run in content["runs"]]
+    planned = [
+        AbsentRun(_identity_of(run, path.parent / run["folder"]), "missing")
+        for run in content["runs"]
+    ]
     pairs = [
         {key: str(pair[key] or "") for key in _SKIPPED_PAIR_KEYS} for pair in content["skipped"]
     ]
@@ -125,16 +139,25 @@ def _add_grid(path: Path, content: Any, found: Findings) -> None:
             found.not_applicable.append(pair)
 
 
-def _identity_of(content: Any) -> Identity:
+def _identity_of(content: Any, folder: Path) -> Identity:
     record = BenchmarkRecord(**content["benchmark"]) if content["benchmark"] else None
-    return Identity(content["config"], record, content["environment"])
+    return Identity(content["config"], record, content["environment"], _sweep_of(folder))
+
+
+def _sweep_of(run_folder: Path) -> str | None:
+    """Return the sweep that a run belongs to, whichever argument or link has led to the run."""
+    trial = Path(os.path.realpath(run_folder)).parent
+    is_trial = re.fullmatch(r"trial\d+", trial.name) and os.path.exists(trial.parent / _SWEEP)
+    return os.path.relpath(trial.parent) if is_trial else None
 
 
 def _place_unfinished(found: Findings) -> None:
     """Give each unfinished run the board of the runs with its Setting, where there is just one."""
 
     def setting_of(identity: Identity) -> str:
-        return key_of([identity.config["setting"]["name"], identity.setting_options])
+        return key_of(
+            [identity.config["setting"]["name"], identity.setting_options, identity.sweep]
+        )
 
     boards: dict[str, dict[str, Identity]] = {}
     for identity in [run.identity for run in found.absent] + [r.identity for r in found.finished]:
@@ -143,7 +166,5 @@ def _place_unfinished(found: Findings) -> None:
     for index, run in enumerate(found.absent):
         candidates = list(boards.get(setting_of(run.identity), {}).values())
         if run.identity.environment is None and len(candidates) == 1:
-            placed = Identity(
-                run.identity.config, candidates[0].benchmark, candidates[0].environment
-            )
+            placed = replace(candidates[0], config=run.identity.config)
             found.absent[index] = AbsentRun(placed, run.state, run.error)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sequoia.core.errors import RunError, UsageError
+from sequoia.core.schedules import Schedule
 from sequoia.core.values import check_range, read_int
 from sequoia.experiments.config_files import MethodChoice
 from sequoia.experiments.grid.folder import locked_folder
@@ -25,16 +26,20 @@ from sequoia.experiments.grid.planning import (
 from sequoia.experiments.grid.pool import Pool
 from sequoia.experiments.grid.running import Report, run_grid
 from sequoia.experiments.grid.runs import GridRun
+from sequoia.experiments.option_defaults import defaults_of
 from sequoia.experiments.run_folder import load_results
 from sequoia.experiments.sweep.results import SweepResults, best_of
 from sequoia.experiments.sweep.space import search_space
 from sequoia.experiments.sweep.trials import (
     Trial,
-    load_trials,
-    options_by_component,
+    check_same_sweep,
+    dotted_options,
+    read_sweep,
     save_best,
     save_trials,
 )
+
+_DATA = int | float | str | tuple | Schedule | None
 
 
 def run_sweep(
@@ -67,7 +72,7 @@ def run_sweep(
     only = [search] if isinstance(search, str) else search or ()
     sweep = _Sweep(setting, benchmark, method, options or {}, only, seed_range(seeds, first_seed))
     with Pool(jobs, ray, run_options) as pool, locked_folder(output) as root:
-        done = load_trials(root, sweep.usual_run, sweep.header) or [sweep.first_trial()]
+        done = sweep.stored_trials(root) or [sweep.first_trial()]
         at_once = math.ceil(pool.size_for(sweep.usual_run) / len(sweep.seeds))
         batch = [each for each in done if each.state in ("planned", "failed")]
         while True:
@@ -114,17 +119,23 @@ class _Sweep:
             )
         setting_options, self._given = split_options(options, [choice])
         self._setting = with_options(read_setting(setting), benchmark, setting_options)
-        self._choice, self.seeds = choice, seeds
-        self.usual_run = self._plan({})
-        config = self.usual_run.with_seed(seeds.start).config
-        self._usual = {
-            f"{prefix}.{name}": value
-            for prefix, values in options_by_component(config["method"]).items()
-            for name, value in values.items()
-        }
-        self.space = search_space(choice, self._usual, {*choice.options, *self._given}, only)
-        space = {name: each.to_json() for name, each in self.space.items()}
-        self.header = {"config": config, "seeds": list(seeds), "space": space}
+        self._choice, self._only, self.seeds = choice, only, seeds
+        self._fixed = {*choice.options, *self._given}
+        self._settle({})
+
+    def stored_trials(self, root: Path) -> list[Trial]:
+        """Return the trials so far, and go on with the presets and defaults that they had."""
+        if (stored := read_sweep(root)) is None:
+            return []
+        if kept := self._changed_since(stored):
+            self._settle(kept)
+        check_same_sweep(root, stored, self.header, self.usual_run)
+        self.header["given"] = stored["given"]
+        if kept:
+            values = ", ".join(f"{name}={value}" for name, value in kept.items())
+            message = f"Presets or defaults have changed. The sweep in {root} keeps {values}."
+            warnings.warn(message, stacklevel=3)
+        return stored["trials"]
 
     def first_trial(self) -> Trial:
         points = {name: each.usual_point for name, each in self.space.items()}
@@ -149,8 +160,35 @@ class _Sweep:
                 ending = f": {trial.error}" if trial.score is None else f" at {trial.score:.3f}"
                 report(f"Trial {trial.number} {trial.state}{ending}")
 
+    def _settle(self, kept: Mapping[str, Any]) -> None:
+        """Plan the usual run and the search, with `kept` in place of presets and defaults."""
+        self._kept = kept
+        self.usual_run = self._plan({})
+        config = self.usual_run.with_seed(self.seeds.start).config
+        self._usual = dotted_options(config["method"])
+        self.space = search_space(self._choice, self._usual, self._fixed, self._only)
+        self.header: dict[str, Any] = {
+            "config": config,
+            "given": sorted(self._fixed),
+            "seeds": list(self.seeds),
+            "space": {name: each.to_json() for name, each in self.space.items()},
+        }
+
+    def _changed_since(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the stored values of the options that no one has given, where they differ."""
+        kept, given = {}, [*self._fixed, *stored["given"]]
+        for prefix, hparams in self._choice.hparams_classes.items():
+            for option, default in defaults_of(hparams).items():
+                name = f"{prefix}.{option}"
+                value = stored["usual"].get(name, default)
+                # A config holds only a description of a function or another object.
+                is_data = isinstance(getattr(hparams, option, None), _DATA)
+                if is_data and name not in given and value != self._usual.get(name, value):
+                    kept[name] = value
+        return kept
+
     def _plan(self, searched: Mapping[str, Any]) -> GridRun:
-        make = functools.partial(self._choice.build, {**self._given, **searched})
+        make = functools.partial(self._choice.build, {**self._kept, **self._given, **searched})
         return plan_pair(self._setting, make)
 
 

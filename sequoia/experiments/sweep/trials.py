@@ -1,5 +1,6 @@
 """A sweep's trials, and the files that keep them."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from sequoia.core.names import fold
 from sequoia.experiments.files import explaining_failure, write_atomically, write_json
 from sequoia.experiments.grid.folder import GRID, read_stored
 from sequoia.experiments.grid.runs import GridRun
-from sequoia.experiments.stored_config import check_format
+from sequoia.experiments.stored_config import Difference, refusal
 from sequoia.results.results import FORMAT_VERSION
 
 SWEEP, BEST = "sweep.json", "best.yaml"
@@ -40,33 +41,44 @@ class Trial:
         return fmean(self.scores) if self.state == "finished" else None
 
 
-def load_trials(root: Path, usual_run: GridRun, header: Mapping[str, Any]) -> list[Trial]:
-    """Return the trials so far. Refuse a folder that holds another sweep, or a bench."""
+def read_sweep(root: Path) -> dict[str, Any] | None:
+    """Return what the folder holds of a sweep, if anything. Refuse one that holds a bench."""
     path = root / SWEEP
     if not path.exists():
         if taken := [name for name in (GRID, BEST) if (root / name).exists()]:
             raise UsageError(f"{root / taken[0]} is of no known sweep. Choose another output.")
-        return []
-    stored = read_stored(path, *header, "trials")
-    check_format(stored, path)
-    if difference := _difference(stored, header, usual_run):
-        raise UsageError(f"{root} holds a different sweep: {difference}. Choose another output.")
+        return None
+    stored = read_stored(path, "config", "seeds", "space", "trials")
     try:
-        return [Trial(**each) for each in stored["trials"]]
-    except TypeError as error:
+        return stored | {
+            "trials": [Trial(**each) for each in stored["trials"]],
+            "usual": dotted_options(stored["config"]["method"]),
+            "given": list(stored.get("given", [])),
+            "seeds": list(stored["seeds"]),
+            "space": dict(stored["space"]),
+        }
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f"{path} is damaged: {error}.") from None
 
 
-def _difference(stored: Mapping[str, Any], header: Mapping[str, Any], run: GridRun) -> str | None:
-    if found := run.first_difference({SWEEP: stored["config"]}):
-        return found[1]
-    if stored["seeds"] != header["seeds"]:
-        return f"its seeds are {shown(stored['seeds'])} there and {shown(header['seeds'])} here"
-    there, here = dict(stored["space"]), header["space"]
+def check_same_sweep(
+    root: Path, stored: Mapping[str, Any], header: Mapping[str, Any], usual_run: GridRun
+) -> None:
+    """Refuse to add to a sweep with another configuration, other seeds or another search."""
+    _, found = usual_run.first_other({SWEEP: stored["config"]}) or (None, [])
+    if (seeds := stored["seeds"]) != header["seeds"]:
+        text = f"its seeds are {shown(seeds)} there and {shown(header['seeds'])} here"
+        flags = f"--seeds {len(seeds)} --first_seed {shown(seeds[0])}" if seeds else None
+        found.append(Difference(text, flags))
+    there, here = stored["space"], header["space"]
     for name in {**there, **here}:
         if there.get(name) != here.get(name):
-            return f"the search of {name} is {there.get(name)} there and {here.get(name)} here"
-    return None
+            text = f"the search of {name} is {there.get(name)} there and {here.get(name)} here"
+            # No flag changes a range, or frees an option that is given a value.
+            is_settled = name in there and (name in here or name in header["given"])
+            found.append(Difference(text, None if is_settled else shlex.join(["--search", *there])))
+    if found:
+        raise UsageError(refusal(f"{root} holds a different sweep", found))
 
 
 def save_trials(root: Path, header: Mapping[str, Any], trials: list[Trial]) -> None:
@@ -75,8 +87,13 @@ def save_trials(root: Path, header: Mapping[str, Any], trials: list[Trial]) -> N
         write_json(root / SWEEP, {"format_version": FORMAT_VERSION, **content})
 
 
-def options_by_component(described: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Return every option in the `method` part of a run's config, under its flags' prefix."""
+def dotted_options(described: Mapping[str, Any]) -> dict[str, Any]:
+    """Return every option in the `method` part of a run's config, under its flag's name."""
+    components = _options_by_component(described).items()
+    return {f"{prefix}.{name}": each for prefix, own in components for name, each in own.items()}
+
+
+def _options_by_component(described: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     strategies = described.get("strategies", {})
     learner = described["name"].removesuffix("".join(f"+{name}" for name in strategies))
     components = {learner: described["options"], **strategies}
@@ -85,7 +102,7 @@ def options_by_component(described: Mapping[str, Any]) -> dict[str, dict[str, An
 
 def save_best(root: Path, described: Mapping[str, Any], best: Trial) -> Path:
     """Write a file for `--method`. It has every option, so no later preset can change it."""
-    components = options_by_component(described)
+    components = _options_by_component(described)
     for name, value in best.options.items():
         prefix, _, option = name.rpartition(".")
         components[prefix][option] = value

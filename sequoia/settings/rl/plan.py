@@ -91,7 +91,7 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
         "train_steps_per_task": steps_per_task,
         "valid_steps_per_task": valid_steps,
         "batch_size": batch_size,
-        "max_episode_steps": setting.family.max_episode_steps,
+        "max_episode_steps": setting.shared_episode_limit,
         "device": str(device),
     }
     config: dict[str, Any] = {

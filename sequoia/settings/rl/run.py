@@ -1,5 +1,6 @@
 """The one train and test loop, which every RL Setting uses."""
 
+import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ from sequoia.envs.scores import TrainingCurves
 from sequoia.envs.task_sources import TaskClock
 from sequoia.results import Results, TrainingCurve
 from sequoia.settings.monitor import History, Keeper, Monitor, SafePoint
+from sequoia.settings.rl.attributes import lost_attributes
 from sequoia.settings.rl.evaluation import evaluate
 from sequoia.settings.rl.handouts import request_of, view_of
 from sequoia.settings.rl.plan import Phase, Plan
@@ -210,6 +212,13 @@ class Run:
         self._fit_number = state["fit"]
         steps, inside_fit = self._train_budget.total_spent, bool(self._train_budget.left)
         doubts = doubts_about(self._method, inside_fit=inside_fit)
+        if lost := lost_attributes(self._method, state.get("attributes", {})):
+            doubts.append(f"the checkpoint did not restore {', '.join(lost)}")
+            warnings.warn(
+                f"The run may now differ from an unbroken one: {doubts[-1]}. Keep what training "
+                "uses in state_dict, or in a strategy's buffers, and run it anew.",
+                stacklevel=2,
+            )
         if not self._train.is_native:
             for env in (self._train, self._valid):
                 env.restart(steps)

@@ -65,10 +65,16 @@ class RLSetting(RLSettingOptions, Setting):
     @cached_property
     def family(self) -> EnvFamily:
         """The environment of all tasks, with this Setting's episode limit."""
-        limit = self.max_episode_steps
-        if limit is None and self._has_the_benchmarks_dataset:
-            limit = self.benchmark.max_episode_steps
-        return family_of(self.resolved_dataset, limit)
+        return family_of(self.resolved_dataset, self._given_episode_limit)
+
+    @cached_property
+    def shared_episode_limit(self) -> int | None:
+        """The limit of every task; None if there is none, or each environment keeps another."""
+        dataset, longest = self.resolved_dataset, self.family.max_episode_steps
+        if longest is None or self._given_episode_limit or not isinstance(dataset, tuple):
+            return longest
+        is_shared = all(family_of((each,), None).max_episode_steps == longest for each in dataset)
+        return longest if is_shared else None
 
     @cached_property
     def schedule(self) -> TaskSchedule:
@@ -100,6 +106,12 @@ class RLSetting(RLSettingOptions, Setting):
                 f"{total_steps:,} ({len(tasks)} tasks * train_steps_per_task {steps_per_task:,})."
             )
         return TaskSchedule(tuple(tasks), tuple(starts), total_steps)
+
+    @property
+    def _given_episode_limit(self) -> int | None:
+        if self.max_episode_steps is None and self._has_the_benchmarks_dataset:
+            return self.benchmark.max_episode_steps
+        return self.max_episode_steps
 
     @property
     def _has_the_benchmarks_dataset(self) -> bool:

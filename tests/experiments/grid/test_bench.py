@@ -9,17 +9,17 @@ import pytest
 from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 from sequoia import UsageError
 from sequoia.cli.main import main
 from sequoia.experiments import bench, load_results
-from sequoia.experiments.grid import pool
-from sequoia.experiments.grid.planning import safe_name
+from sequoia.experiments.grid.planning import plan_grid, safe_name
 from sequoia.methods import EWC, PPO
 from sequoia.settings import IncrementalRLSetting
 from tests.experiments.grid import toys
 from tests.experiments.grid.toys import SMALL, Dial, finished_runs
-from tests.helpers import ROOT
+from tests.helpers import ROOT, Scripted
 
 TOYS = toys.__name__
 GRID = f"bench --setting incremental_rl --output out {shlex.join(toys.SMALL_FLAGS)}"
@@ -199,11 +199,47 @@ def test_a_method_that_cannot_travel_is_named():
         bench(settings="incremental_rl", methods=method, output="out", options=SMALL)
 
 
-@pytest.mark.parametrize(
-    ("visible", "device", "gpus"),
-    [(None, "cuda:0", ["0", "1"]), ("3,5", "cuda:0", ["3", "5"]), ("3,5", "cuda:1", ["3,5"])],
-)
-def test_runs_spread_over_the_visible_gpus(monkeypatch, visible, device, gpus):
-    monkeypatch.setattr(pool.torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
-    assert pool._gpus_for(pool.torch.device(device)) == gpus
+def planned(*methods):
+    return [run.folder for run in plan_grid(["incremental_rl"], [], methods, [0], SMALL).runs]
+
+
+def test_instances_with_other_modules_or_lambdas_each_get_their_runs():
+    arguments = [nn.Linear(4, 8), nn.Linear(4, 64), lambda t: 0.1, lambda t: 0.9]
+    assert len(set(planned(*map(Scripted, arguments)))) == 4
+
+
+def test_entries_that_no_configuration_tells_apart_are_refused():
+    changed = Dial()
+    changed.level = 1
+    for twins in (
+        [Scripted(nn.Linear(4, 8)), Scripted(nn.Linear(4, 8))],
+        [Dial, changed],
+        [type("Made", (Dial,), {"level": level}) for level in (0, 1)],
+    ):
+        with pytest.raises(UsageError, match="different objects with the same configuration"):
+            planned(*twins)
+    assert len(planned(changed, changed, "ppo", PPO, "ppo")) == 2
+
+
+def test_a_grid_goes_on_with_another_timeout_and_path_of_its_benchmark(sequoia, trained):
+    for name in ("tiny.yaml", "moved.yaml"):
+        Path(name).write_text(toys.BENCHMARK)
+    command = f"{GRID} --method random --seeds 1"
+    assert sequoia(f"{command} --benchmark tiny.yaml")[0] == 0
+    later = f"{command} --benchmark moved.yaml --env_timeout 120 --num_workers 0"
+    assert (sequoia(later)[0], len(trained)) == (0, 1)
+    assert (sequoia(f"{later} --first_seed 1 --benchmark tiny.yaml")[0], len(trained)) == (0, 2)
+    assert sequoia(f"{command} --benchmark tiny.yaml --first_seed 1")[0] == 0
+    assert len(stored("out/grid.json")["runs"]) == 2
+    Path("moved.yaml").write_text(toys.BENCHMARK.replace("-10", "-9"))
+    code, _, err = sequoia(later)
+    assert (code, "benchmark_fingerprint is" in err, "to continue" in err) == (2, True, False)
+
+
+def test_a_refusal_has_every_pairs_differences_and_the_flags_that_go_on(sequoia, trained):
+    command = f"{GRID} --method ppo {TOYS}:Dial --seeds 1"
+    assert sequoia(f"{command} --ppo.lr 'linear(0.1,0)' --ppo.hidden 4 --dial.level 0.5")[0] == 0
+    code, _, err = sequoia(command)
+    flags = re.findall("to continue it give: (.*)", err)
+    assert (code, len(flags), err.count(" there and ")) == (2, 2, 3)
+    assert (sequoia(" ".join([command, *flags]))[0], len(trained)) == (0, 2)

@@ -2,12 +2,14 @@
 
 import doctest
 import shutil
+import sys
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from sequoia import UsageError
+from sequoia import Options, UsageError, option
 from sequoia.experiments.leaderboard import build_leaderboard, notes
 from sequoia.experiments.leaderboard.ranking import rank_ranges
 from sequoia.results import TrainingCurve
@@ -23,6 +25,7 @@ from tests.experiments.leaderboard.made_runs import (
     store_failure,
     store_grid,
 )
+from tests.helpers import Scripted
 
 
 def only_board(folders):
@@ -240,3 +243,20 @@ def test_a_runs_notes_and_untuned_presets_reach_the_board(tmp_path):
 def test_docstring_examples_run():
     outcome = doctest.testmod(notes)
     assert outcome.attempted > outcome.failed == 0
+
+
+class Growing(Scripted):
+    @dataclass(frozen=True)
+    class HParams(Options):
+        added: int = option(3)
+
+
+@pytest.mark.parametrize(("module", "rows"), [(__name__, 1), ("this", 2)])
+def test_options_that_a_run_lacks_count_as_at_their_defaults(tmp_path, module, rows):
+    old = made_run("Growing", 0)
+    new = made_run("Growing", 1, options={"added": 3}, setting={"test_episodes_per_task": 20})
+    for run in (old, new):
+        run.config["method"]["class"] = f"{module}:Growing"
+    (board,) = build_leaderboard(store(tmp_path, old, new)).boards
+    # A module that only a folder names is never imported.
+    assert (len(board.rows), "this" in sys.modules) == (rows, False)

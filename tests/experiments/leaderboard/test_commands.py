@@ -1,7 +1,7 @@
 """A row's command gives that row's scores."""
 
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import gymnasium
 import pytest
@@ -13,6 +13,7 @@ from sequoia.experiments.leaderboard import build_leaderboard
 from sequoia.methods import PPO, RandomMethod
 from sequoia.methods.strategies import EWC, L2
 from sequoia.settings import ContinualRLSetting, IncrementalRLSetting
+from sequoia.settings.rl.plan import plan_run
 from tests.experiments.leaderboard.made_runs import store
 from tests.helpers import Scripted, small
 
@@ -49,6 +50,16 @@ train_steps_per_task: 64
 max_episode_steps: 20
 presets: {ppo: {gamma: 0.9, clip: 0.1}}
 """
+TWO_LIMITS = ["Short-v0", "Long-v0"]
+
+
+@pytest.fixture(autouse=True)
+def two_limits(monkeypatch):
+    for name, limit in zip(TWO_LIMITS, (3, 6), strict=True):
+        spec = replace(gymnasium.spec("CartPole-v1"), id=name, max_episode_steps=limit)
+        monkeypatch.setitem(gymnasium.registry, name, spec)
+
+
 RUNS = {
     "unmodified benchmark with presets": lambda: (
         IncrementalRLSetting(benchmark="my tasks-v1.yaml", batch_size=4, seed=1),
@@ -66,6 +77,14 @@ RUNS = {
             backend="eager",
         ),
         small_ppo(MyStrategy(strength=0.5), EWC(strength=7)),
+    ),
+    "default validation cap below one batch": lambda: (
+        small(train_steps_per_task=16),
+        RandomMethod(),
+    ),
+    "environments with limits of their own": lambda: (
+        small(dataset=TWO_LIMITS, max_episode_steps=None, num_workers=0, test_episodes_per_task=1),
+        RandomMethod(),
     ),
     "schedule": lambda: (
         small(ContinualRLSetting, train_task_schedule={0: {}, 40: {"length": 1e-1}}, eval_every=32),
@@ -107,3 +126,12 @@ def test_what_flags_cannot_express_gets_a_reason_and_no_command(tmp_path):
         row = row_of(results, tmp_path / reason)
         assert row.command is None
         assert reason in row.no_command
+
+
+def test_limits_that_differ_are_not_stored_as_the_longest():
+    def limit(dataset, given):
+        setting = small(dataset=dataset, max_episode_steps=given)
+        return plan_run(setting, RandomMethod()).config["setting"]["max_episode_steps"]
+
+    assert (limit(TWO_LIMITS, None), limit(TWO_LIMITS, 6)) == (None, 6)
+    assert limit(["Long-v0", "Long-v0"], None) == 6

@@ -9,7 +9,7 @@ import pytest
 
 from sequoia import Options, Range, UsageError, option
 from sequoia.cli.main import main
-from sequoia.experiments import load_results, run_sweep
+from sequoia.experiments import build_leaderboard, load_results, run_sweep
 from sequoia.experiments.config_files import choose_method
 from sequoia.experiments.sweep.space import search_space
 from sequoia.methods.strategies.strategy import STRATEGIES
@@ -100,6 +100,44 @@ def test_given_options_are_held_and_trial_0_has_the_presets():
     assert [second["options"][name] for name in ("epochs", "minibatches", "horizon")] == [1, 2, 4]
     best = choose_method("out/best.yaml").build({})
     assert (best.full_name(), best.hparams.horizon) == ("ppo+l2", 4)
+
+
+def test_a_sweep_goes_on_as_it_began_after_its_presets_change(capsys):
+    command = [*SWEEP, "--benchmark", "tiny.yaml", "--method", "ppo", "--search", "ppo.lr"]
+    command += ["--seeds", "1", *SMALL_FLAGS, "--ppo.gamma", "0.5"]
+    Path("tiny.yaml").write_text(toys.BENCHMARK.replace("epochs: 1", "epochs: 1, lr: 0.02"))
+    assert main([*command, "--trials", "1"]) == 0
+    Path("tiny.yaml").write_text(toys.BENCHMARK.replace("epochs: 1", "clip: 1, lr: 'linear(1,0)'"))
+    assert main([*command, "--trials", "2"]) == 0
+    assert "keeps ppo.epochs=1, ppo.lr=0.02, ppo.clip=0.2" in capsys.readouterr().err
+    first, second = (load_results(f"out/trial{n}/seed100").config["method"] for n in (0, 1))
+    assert second["options"] | {"lr": 0.02} == first["options"]
+    assert isinstance(second["options"]["lr"], float)
+    assert choose_method("out/best.yaml").build({}).hparams.clip.values == (0.2,)
+
+    # A flag that is left out is no change of presets.
+    assert main([*command[:-2], "--trials", "3", "--first_seed", "50", "--search", "ppo"]) == 2
+    assert "give: --ppo.gamma 0.5 --seeds 1 --first_seed 100 --search ppo.lr\n" in (
+        capsys.readouterr().err
+    )
+
+
+def test_tuning_runs_never_join_a_reported_row():
+    sweep(1, output="runs/tuning")
+    flags = [word for name, value in OPTIONS.items() for word in (f"--{name}", str(value))]
+    command = ["--setting", "incremental_rl", "--method", "runs/tuning/best.yaml", *flags]
+    assert main([*command, "--output", "runs/reported"]) == 0
+
+    def seeds(*folders):
+        return [board.seeds for board in build_leaderboard(folders).boards]
+
+    assert seeds("runs") == [[0]]
+    assert "runs/tuning holds a sweep" in build_leaderboard("runs").summary()
+    assert seeds("runs/tuning") == [[100, 101]]
+    assert seeds("runs", "runs/tuning") == seeds("runs", "runs/tuning/trial0") == [[0], [100, 101]]
+    Path("runs/link").symlink_to("tuning/trial0/seed101")
+    assert seeds("runs") == [[0], [101]]
+    assert build_leaderboard("runs").boards[1].title.endswith("tuning runs of runs/tuning")
 
 
 def test_a_small_space_is_tried_once_and_whole():
