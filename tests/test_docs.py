@@ -28,9 +28,12 @@ def run_first_example(page):
     return names
 
 
-def test_the_readmes_example_forgets():
-    results = run_first_example("README.md")["results"]
-    assert results.objective_matrix[0][0] > 200 > results.objective_matrix[1][0]
+def test_the_readmes_example_keeps_its_first_task():
+    (learned, untrained), (kept, second) = run_first_example("README.md")[
+        "results"
+    ].objective_matrix
+    assert min(learned, kept) > 400
+    assert second > untrained
 
 
 @pytest.mark.parametrize(

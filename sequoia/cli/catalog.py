@@ -97,8 +97,9 @@ def _describe_strategy(strategy: type[Strategy]) -> None:
 
 
 def _describe_benchmark(benchmark: Benchmark) -> None:
+    limit = benchmark.max_episode_steps or "the environment's own"
     print(f"{benchmark.name}\n{benchmark.description}\n")
-    print(f"Dataset: {as_json(benchmark.dataset)}\nEpisode limit: {benchmark.max_episode_steps}")
+    print(f"Dataset: {as_json(benchmark.dataset)}\nEpisode limit: {limit}")
     print(f"Tasks: {len(benchmark.tasks)}, of {benchmark.train_steps_per_task:,} steps each")
     if benchmark.random_score and benchmark.solved_score:
         low, high = map(_span, (benchmark.random_score, benchmark.solved_score))

@@ -1,9 +1,12 @@
 import dataclasses
 import json
+from functools import partial
 
+import gymnasium
 import pytest
 
 from sequoia import Options, UsageError
+from sequoia.cli.main import main
 from sequoia.experiments import run_in_folder
 from sequoia.experiments.config_files import choose_method, choose_setting
 from sequoia.methods import EWC, PPO, RandomMethod
@@ -13,10 +16,17 @@ from sequoia.settings import Benchmark, ContinualRLSetting, IncrementalRLSetting
 from sequoia.settings.benchmarks import benchmark_names, read_benchmark
 from sequoia.settings.rl.plan import plan_run
 from sequoia.settings.rl.tree import SETTINGS
-from tests.helpers import Scripted
+from tests.helpers import ROOT, Scripted
 
 # A published version never changes. If one of these does, publish a new version instead.
-PINNED = {}
+PINNED = {
+    "cartpole-sensors-v1": "0faa2f7c6cd7cec2",
+    "pendulum-sensors-v1": "1329132265ae808a",
+    "grid-10-v1": "26869fe5f1459afa",
+    "grid-100-v1": "6ce8fcc30f8af01d",
+    "cartpole-offsets-v1": "31459c42b6354254",
+    "cartpole-physics-v1": "e0f8c6c69c9bc5f0",
+}
 SENSORS = "cartpole-sensors-v1"
 TINY = {
     "name": "tiny-v1",
@@ -46,6 +56,22 @@ def plan(method=None, benchmark=None, **options):
 
 def test_published_benchmarks_never_change():
     assert {name: read_benchmark(name).fingerprint for name in benchmark_names()} == PINNED
+
+
+@pytest.mark.parametrize("name", sorted(set(PINNED) - {"grid-100-v1"}))
+def test_the_stored_certificate_is_of_todays_definition_and_presets(name, capsys):
+    certificate = read_benchmark(name).valid_certificate
+    options = plan(benchmark=name).config["method"]["options"]
+    assert certificate["options"]["fine_tuning"]["method"]["options"].items() <= options.items()
+    assert certificate["earned"] == (name != "cartpole-physics-v1")
+    assert main(["info", name]) == 0
+    assert " ".join(certificate["verdict"].split()[:6]) in capsys.readouterr().out
+
+
+def test_the_shipped_benchmark_file_runs():
+    file = ROOT / "benchmarks/swapped_push.yaml"
+    results = IncrementalRLSetting(benchmark=file, train_steps_per_task=64).apply(PPO())
+    assert (results.benchmark.name, results.benchmark.presets) == ("swapped-push-v1", "tuned")
 
 
 def test_the_fingerprint_covers_all_that_a_score_depends_on():
@@ -169,6 +195,15 @@ def test_a_run_says_whether_its_presets_were_tuned():
     assert mine.hparams.clip.values == (0.1,)
 
 
+def test_a_list_of_environments_keeps_each_ones_episode_limit():
+    cars = [partial(gymnasium.make, "MountainCar-v0", max_episode_steps=n) for n in (9, 4)]
+    benchmark = Benchmark(name="cars-v1", dataset=cars, train_steps_per_task=2)
+    options = {"benchmark": benchmark, "batch_size": 2, "num_workers": 0}
+    results = IncrementalRLSetting(**options).apply(RandomMethod())
+    assert (results.initial_scores, results.benchmark.modified) == ([-9, -4], [])
+    assert plan(max_episode_steps=9, **options).benchmark.modified == ["max_episode_steps"]
+
+
 def test_options_given_by_position_are_kept():
     @dataclasses.dataclass(frozen=True)
     class Given(Options):
@@ -231,7 +266,7 @@ def test_an_edited_file_is_another_run_and_loses_its_certificate(tmp_path):
         (lambda: Benchmark(**TINY | {"random_score": [1, 2, 3]}), "3 numbers, for 2 tasks"),
         (lambda: Benchmark(**TINY | {"presets": {"lr": 1}}), "options under names"),
         (lambda: Benchmark(**TINY | {"dataset": None}), "needs a name and a dataset"),
-        (lambda: plan(benchmark=Benchmark(**TINY | {"presets": {"ppo": {"lt": 1}}})), "'lr'"),
+        (lambda: plan(benchmark=Benchmark(**TINY | {"presets": {"ppo": {"clp": 1}}})), "'clip'"),
     ],
 )
 def test_mistakes_are_named(build, expected):

@@ -16,7 +16,7 @@ from sequoia.core.names import resolve_name
 from sequoia.core.setting_options import Backend
 
 # The batched steps from which compiling pays for itself; docs/performance.md has the measurement.
-BATCHES_THAT_REPAY_COMPILING = 10_000
+BATCHES_THAT_REPAY_COMPILING = 8_000
 
 
 def check_backend(requested: str, device: torch.device) -> str:

@@ -29,7 +29,7 @@ class L2Init(Strategy):
         """The options of L2Init."""
 
         strength: float = option(
-            0.01,
+            0.0003,
             "The weight of half the squared distance.",
             at_least=0,
             search=Range(1e-5, 1, log=True),

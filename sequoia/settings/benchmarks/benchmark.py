@@ -46,7 +46,9 @@ class Benchmark(Options):
         self._set("source", self.name)
         self._set("dataset", read_dataset(self.dataset))
         family = family_of(self.dataset, self.max_episode_steps)
-        self._set("max_episode_steps", family.max_episode_steps)
+        if not isinstance(self.dataset, tuple):
+            # Several environments each keep their own limit.
+            self._set("max_episode_steps", family.max_episode_steps)
         self._set("tasks", tuple(family.read_task(t, i) for i, t in enumerate(self._given_tasks())))
         self._read_scores()
         self._read_presets()

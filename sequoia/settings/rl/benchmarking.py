@@ -67,6 +67,11 @@ def record_of(
     count = len(schedule.tasks)
     steps = schedule.total_steps // count
     has_its_tasks = as_json(schedule.tasks) == as_json(benchmark.tasks[:count])
+    limit = (
+        setting.family.max_episode_steps
+        if benchmark.max_episode_steps
+        else setting.max_episode_steps
+    )
     is_kept = {
         "dataset": setting.resolved_dataset == benchmark.dataset,
         "train_task_schedule": has_its_tasks and set(schedule.spans) == {steps},
@@ -74,7 +79,7 @@ def record_of(
         "train_steps_per_task": steps == benchmark.train_steps_per_task,
         "valid_steps_per_task": valid_steps == steps * DEFAULT_VALID_PERCENT // 100,
         "test_episodes_per_task": setting.test_episodes_per_task == TEST_EPISODES,
-        "max_episode_steps": setting.family.max_episode_steps == benchmark.max_episode_steps,
+        "max_episode_steps": limit == benchmark.max_episode_steps,
     }
     modified = [name for name, kept in is_kept.items() if not kept]
     constants_hold = has_its_tasks and is_kept["dataset"] and is_kept["max_episode_steps"]
