@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sequoia.core.errors import UsageError
-from sequoia.core.options import option
+from sequoia.core.options import option, with_presets
 from sequoia.core.search import Range
 from sequoia.methods.models.policy import Samples
 from sequoia.methods.strategies.importance import fisher_diagonal, output_sensitivity
@@ -49,7 +49,9 @@ class Anchoring(Consolidating):
         raise NotImplementedError
 
     def refusal(self, assumptions: Assumptions) -> str | None:
-        if assumptions.fits_each_task or self._is_online(assumptions):
+        # Judged without presets, so that where it applies does not depend on the benchmark.
+        given = with_presets(self.hparams, {})
+        if assumptions.fits_each_task or _is_online(given, assumptions):
             return None
         name = self.get_name()
         return (
@@ -70,7 +72,7 @@ class Anchoring(Consolidating):
 
     def consolidate(self, samples: Samples) -> None:
         importance, weights = self.measure(samples), self.learner.weights()
-        if self._is_online(self.learner.setting.assumptions):
+        if _is_online(self.hparams, self.learner.setting.assumptions):
             self.importance.mul_(self.hparams.decay).add_(importance)
             self.anchor.copy_(weights)
         else:
@@ -80,10 +82,11 @@ class Anchoring(Consolidating):
             share = torch.where(self.importance > 0, importance / self.importance, 1)
             self.anchor.lerp_(weights, share)
 
-    def _is_online(self, assumptions: Assumptions) -> bool:
-        if self.hparams.online is not None:
-            return self.hparams.online
-        return self.hparams.interval is not None or not assumptions.known_boundaries
+
+def _is_online(hparams: AnchorHParams, assumptions: Assumptions) -> bool:
+    if hparams.online is not None:
+        return hparams.online
+    return hparams.interval is not None or not assumptions.known_boundaries
 
 
 @register_strategy(name="ewc")

@@ -56,6 +56,8 @@ def test_options_decide_where_a_strategy_applies():
     assert PPO.is_applicable(TraditionalRLSetting)
     assert PPO(strategies=[EWC()]).is_applicable(RLSetting)
     assert PPO(strategies=[EWC(online=True)]).is_applicable(TraditionalRLSetting)
+    with pytest.raises(UsageError, match="does not apply"):
+        TraditionalRLSetting(benchmark="cartpole-sensors-v1").apply(PPO(strategies=[EWC()]))
     assert PPO(strategies=[Reset(interval=100)]).is_applicable(TraditionalRLSetting())
     assert not PPO(strategies=[EWC(online=False)]).is_applicable(DiscreteTaskAgnosticRLSetting)
 

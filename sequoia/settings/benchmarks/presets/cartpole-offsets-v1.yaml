@@ -1,5 +1,5 @@
 inherits: cartpole-sensors-v1
-ppo: {lr: 0.001, epochs: 5, minibatches: 64}
-l2_init: {strength: 0.0001}
-shrink_perturb: {strength: 0.85}
-redo: {threshold: 0.1}
+ppo: {lr: 0.01}
+l2_init: {strength: 0.0003}
+shrink_perturb: {strength: 0.7}
+redo: {threshold: 0.5}

@@ -1,5 +1,5 @@
 ppo: {lr: 0.002, ent_coef: 0.1}
-ewc: {strength: 30}
+ewc: {strength: 30, online: true}
 clone: {strength: 0.1}
 mas: {strength: 0.03}
 l2: {strength: 0.001}
