@@ -3,11 +3,23 @@ BIN := .venv/bin
 # gpu-check installs nothing: it takes .venv where there is one, and else the Python at hand.
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 
-.PHONY: run test test-slow lint perf gpu-check
+RETENTION := $(addprefix ppo+,ewc mas l2 clone agem packnet)
+PLASTICITY := $(addprefix ppo+,l2_init shrink_perturb redo reset)
+
+.PHONY: run test test-slow lint perf gpu-check baselines
 
 run: .venv/.run
 	$(BIN)/sequoia --setting settings/cartpole_sensors.yaml --method ppo $(ARGS)
 	$(BIN)/sequoia --setting settings/cartpole_sensors.yaml --method ppo+clone $(ARGS)
+
+baselines: .venv/.run
+	$(BIN)/sequoia bench --setting incremental_rl task_incremental_rl --benchmark cartpole-sensors-v1 \
+		--method ppo $(RETENTION) $(PLASTICITY) --seeds 5 --output runs/baselines/sensors $(ARGS)
+	$(BIN)/sequoia bench --setting incremental_rl --benchmark cartpole-offsets-v1 \
+		--method ppo $(PLASTICITY) --seeds 5 --output runs/baselines/offsets $(ARGS)
+	$(BIN)/sequoia leaderboard runs/baselines/sensors --output runs/baselines/sensors_board
+	$(BIN)/sequoia leaderboard runs/baselines/offsets --output runs/baselines/offsets_board \
+		--rank_by learning_curve_area
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 $(ARGS)

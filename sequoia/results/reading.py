@@ -182,7 +182,8 @@ def _check_benchmark(results: Results) -> None:
         return
     _require(
         benchmark.presets in ("tuned", "untuned", "overridden", "none"),
-        f"benchmark.presets cannot be {shown(benchmark.presets)}",
+        "benchmark.presets must be tuned, untuned, overridden or none, "
+        f"not {shown(benchmark.presets)}",
     )
     random, solved = benchmark.random_scores, benchmark.solved_scores
     if random is not None or solved is not None:

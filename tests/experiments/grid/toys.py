@@ -36,20 +36,14 @@ from pathlib import Path
 from sequoia.methods import PPO
 
 class Held(PPO):
-    is_held = False
-
     def configure(self, setting):
         def log(**terms):
             setting.log(**terms)
-            if self.is_held and HOLD.exists():
+            if self.agent.strategies.learner.task == 1 and HOLD.exists():
                 HOLD.with_name(f"held-{os.getpid()}").write_text(__file__)
                 time.sleep(2)
 
         super().configure(dataclasses.replace(setting, log=log))
-
-    def on_task_switch(self, task_id):
-        super().on_task_switch(task_id)
-        self.is_held = task_id == 1
 """
 
 
