@@ -14,8 +14,8 @@ from sequoia.methods import EWC, PPO, Clone
 from sequoia.settings import IncrementalRLSetting
 from sequoia.settings.monitor import Monitor
 
-UPDATES_PER_TASK, ROLLOUT = 10, 2048
-STRATEGIES = {"none": list, "ewc, online": lambda: [EWC(online=True)], "clone": lambda: [Clone()]}
+UPDATES_PER_TASK, ROLLOUT = 5, 2048
+STRATEGIES = {"ewc, online": lambda: [EWC(online=True)], "clone": lambda: [Clone()]}
 
 
 class WatchedPPO(PPO):
