@@ -43,6 +43,10 @@ class Batch:
         """Return the batch with NumPy arrays for tensors."""
         return self.map(lambda values: torch.as_tensor(values).numpy(force=True))
 
+    def rows(self, indices: Tensor) -> Self:
+        """Pick rows, in a way that can be captured."""
+        return self.map(lambda values: values.index_select(0, indices))
+
     def map(self, function: Callable[[Any], Any]) -> Self:
         """Return the batch with `function` applied to each tensor."""
         return replace(self, **map_leaves(function, vars(self)))

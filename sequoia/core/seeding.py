@@ -76,6 +76,10 @@ class RandomStream(nn.Module):
         """Draw from 0 to `high` - 1."""
         return torch.randint(high, shape, generator=self.generator, device=self.device)
 
+    def below(self, high: Tensor, *shape: int) -> Tensor:
+        """Like `integers`, for a bound that is a tensor and so may change under capture."""
+        return self.integers(2**62, *shape) % high
+
     def permutation(self, size: int) -> Tensor:
         """Draw an order of 0 to `size` - 1."""
         return torch.randperm(size, generator=self.generator, device=self.device)

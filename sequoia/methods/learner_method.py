@@ -1,18 +1,25 @@
 """The base of the Methods that take strategies."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from sequoia.core.component import Component
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.method import Method
 from sequoia.methods.strategies.strategy import Strategy
 
+_LEARNERS_FROM = {
+    "transitions": "transitions (sac, dqn, mbpo, mapo)",
+    "fragments": "fragments (appo)",
+}
+
 
 class LearnerMethod(Method):
     """A learner, plus any number of strategies: `PPO(strategies=[EWC()])`."""
 
     strategies: tuple[Strategy, ...] = ()
+    #: The old experience that it can train on: `transitions`, `fragments`, or none.
+    experience: ClassVar[str | None] = None
 
     def __init__(
         self, hparams: Any = None, *, strategies: Iterable[Strategy] = (), **options: Any
@@ -35,6 +42,10 @@ class LearnerMethod(Method):
         return [self, *self.strategies]
 
     def refusal(self, setting: Any) -> str | None:
+        for strategy in self.strategies:
+            if (kinds := strategy.needs_experience) and self.experience not in kinds:
+                learners = ", or ".join(_LEARNERS_FROM[kind] for kind in kinds)
+                return f"{strategy.get_name()} needs a learner that trains on old {learners}."
         if not hasattr(setting, "assumptions"):
             return None
         reasons = (strategy.refusal(setting.assumptions) for strategy in self.strategies)

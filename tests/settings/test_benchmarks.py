@@ -102,7 +102,8 @@ def test_tasks_depend_on_the_version_alone(name):
 @pytest.mark.parametrize("name", benchmark_names())
 def test_each_has_a_valid_preset_for_ppo_and_every_strategy_with_something_to_tune(name):
     presets = read_benchmark(name).presets
-    assert presets.keys() == {"ppo", *STRATEGIES.names()} - {"reset"}
+    on_policy = {each for each in STRATEGIES.names() if not STRATEGIES.find(each).needs_experience}
+    assert presets.keys() >= {"ppo", *on_policy} - {"reset"}
     for component, options in presets.items():
         (METHODS if component == "ppo" else STRATEGIES).find(component)(**options)
 

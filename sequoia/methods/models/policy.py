@@ -20,10 +20,6 @@ class Samples(Batch):
     labels: Tensor | None = None
     masks: Tensor | None = None
 
-    def rows(self, indices: Tensor) -> "Samples":
-        """Pick rows, in a way that can be captured."""
-        return self.map(lambda values: values.index_select(0, indices))
-
 
 class Policy(nn.Module):
     """Holds a learner's own modules, so it has no state to save."""

@@ -4,6 +4,7 @@ from sequoia.methods.strategies.anchors import EWC, L2, MAS
 from sequoia.methods.strategies.packnet import PackNet
 from sequoia.methods.strategies.plasticity import L2Init, ReDo, Reset, ShrinkPerturb
 from sequoia.methods.strategies.rehearsal import AGEM, Clone
+from sequoia.methods.strategies.replay import Replay
 from sequoia.methods.strategies.strategy import Strategy, register_strategy
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "L2Init",
     "PackNet",
     "ReDo",
+    "Replay",
     "Reset",
     "ShrinkPerturb",
     "Strategy",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from sequoia.core.objects import Observations
+from sequoia.core.objects import Batch, Observations
 from sequoia.core.seeding import derive_seed, seeded_globals
 from sequoia.methods.models.encoders import Encoder, InputLayout
 from sequoia.methods.models.normalizers import RunningMoments
@@ -29,6 +29,9 @@ class Learner:
     statistics: Sequence[RunningMoments]
     #: Builds the trained networks anew, from torch's global generator.
     build: Callable[[], nn.Module]
+    #: One row of an off-policy learner's experience, and the steps that such a row holds.
+    experience: Batch | None = None
+    steps_in_a_row: int = 1
     #: The announced tasks that have ended, and the steps trained on in all and in this task.
     task: int = 0
     steps: int = 0

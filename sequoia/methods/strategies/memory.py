@@ -1,12 +1,14 @@
-"""Bounded stores of observations."""
+"""Bounded stores of observations and of experience."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sequoia.core.errors import UsageError
+from sequoia.core.memory import require_memory
 from sequoia.core.nested import leaves, map_leaves
+from sequoia.core.objects import Batch
 from sequoia.core.seeding import RandomStream
 from sequoia.methods.models.policy import Samples
 from sequoia.methods.strategies.periodic import Periodic
@@ -15,27 +17,50 @@ from sequoia.methods.strategies.periodic import Periodic
 class SampleStore(nn.Module):
     """A fixed number of rows, each like `example`'s."""
 
-    def __init__(self, example: Samples, capacity: int, name: str) -> None:
+    def __init__(self, example: Batch, capacity: int, name: str) -> None:
         super().__init__()
         self.capacity, self._example = capacity, example
-        try:
-            # Copies of the example, so that even a row that was never written is a valid input.
-            for index, row in enumerate(leaves(vars(example))):
-                self.register_buffer(f"part_{index}", row.repeat_interleave(capacity, 0))
-        except RuntimeError:
-            size = capacity * sum(row.nbytes for row in leaves(vars(example))) / 2**30
-            raise UsageError(f"{name} of {capacity:,} needs {size:,.1f} GiB. Lower it.") from None
+        parts = leaves(vars(example))
+        require_memory(name, capacity, sum(row.nbytes for row in parts), parts[0].device)
+        # Copies of the example, so that even a row that was never written is a valid input.
+        for index, row in enumerate(parts):
+            self.register_buffer(f"part_{index}", row.expand(capacity, *row.shape[1:]).clone())
 
     @property
-    def samples(self) -> Samples:
+    def samples(self) -> Any:
         buffers = self.buffers()
         return self._example.map(lambda _: next(buffers))
 
-    def write(self, rows: Tensor, samples: Samples) -> None:
+    def write(self, rows: Tensor, samples: Batch) -> None:
         def write(buffer: Tensor, values: Tensor) -> None:
             buffer.index_copy_(0, rows, values)
 
         map_leaves(write, vars(self.samples), vars(samples))
+
+
+class Reservoir(SampleStore):
+    """Every row that it was ever given is equally likely to be in it (Vitter, 1985)."""
+
+    def __init__(self, example: Batch, capacity: int, name: str) -> None:
+        super().__init__(example, capacity, name)
+        self.seen = nn.Buffer(next(self.buffers()).new_zeros((), dtype=torch.int64))
+
+    def add(self, rows: Batch, random: RandomStream) -> None:
+        count = rows.batch_size
+        order = torch.arange(count, device=random.device)
+        places = self.seen + order
+        drawn = random.below(places + 1, count)
+        slots = torch.where(places < self.capacity, places, drawn)
+        # Of two rows for one slot the later stays, which a GPU's writes would leave to chance.
+        slots, sources = slots.sort(stable=True)
+        is_last = torch.cat([slots[1:] != slots[:-1], slots.new_ones(1, dtype=torch.bool)])
+        (kept,) = (is_last & (slots < self.capacity)).nonzero(as_tuple=True)
+        self.write(slots[kept], rows.rows(sources[kept]))
+        self.seen += count
+
+    def draw(self, count: int, random: RandomStream) -> Any:
+        """Return rows at random, in a way that can be captured."""
+        return self.samples.rows(random.below(self.seen.clamp(1, self.capacity), count))
 
 
 class RecentSamples(SampleStore):

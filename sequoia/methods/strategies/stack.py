@@ -1,12 +1,13 @@
 """A learner's strategies, driven as one."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from sequoia.core.objects import Observations
+from sequoia.core.objects import Batch, Observations
 from sequoia.core.seeding import RandomStream, derive_seed
 from sequoia.methods.models.distributions import Distribution
 from sequoia.methods.models.policy import Samples
@@ -38,6 +39,16 @@ class StrategyStack(nn.Module):
 
     def __len__(self) -> int:
         return len(self._ordered)
+
+    @torch.no_grad()
+    def remember(self, experience: Batch) -> None:
+        for strategy in self._ordered:
+            strategy.remember(experience)
+
+    def mix(self, batch: Any) -> Any:
+        for strategy in self._ordered:
+            batch = strategy.mix(batch)
+        return batch
 
     def descend(self, loss: Tensor, lr: Tensor) -> dict[str, Tensor]:
         """Take one optimiser step. Return `grad_norm`, and with any strategy the `penalty`."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sequoia.core.component import Component
+from sequoia.core.objects import Batch
 from sequoia.core.seeding import RandomStream
 from sequoia.methods.models.policy import Samples
 from sequoia.methods.registry import Registry
@@ -17,12 +18,14 @@ from sequoia.settings import Assumptions
 class Strategy(Component, nn.Module):
     """Changes how a learner learns, through whichever of the hooks it defines.
 
-    `penalty`, `edit_gradient` and `after_step` run in each gradient step, under capture. So a
-    strategy makes its buffers in `configure`, and from then on updates them in place.
+    `mix`, `penalty`, `edit_gradient` and `after_step` run in each gradient step, under capture. So
+    a strategy makes its buffers in `configure`, and from then on updates them in place.
     """
 
     needs_boundaries: ClassVar[bool] = False
     needs_test_labels: ClassVar[bool] = False
+    #: If it mixes in old experience, the kinds that it can: `transitions`, `fragments` or both.
+    needs_experience: ClassVar[tuple[str, ...]] = ()
     #: Strategies act in rising order: 0 reads the weights, 1 changes them, 2 has the last word.
     order: ClassVar[int] = 0
 
@@ -54,6 +57,13 @@ class Strategy(Component, nn.Module):
 
     def configure(self) -> None:
         """Make the buffers for a new run."""
+
+    def remember(self, experience: Batch) -> None:
+        """Hear, once, of each new row of an off-policy learner's experience."""
+
+    def mix(self, batch: Any) -> Any:
+        """Return the rows of experience to train on, as many as `batch` has."""
+        return batch
 
     def penalty(self) -> Tensor | None:
         """Return a term to add to the loss."""

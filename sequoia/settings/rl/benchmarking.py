@@ -23,7 +23,12 @@ def adopt_presets(setting: RLSetting, method: Method) -> str:
     """Fill in what the user left unset. Return `tuned`, `untuned`, `overridden` or `none`."""
     benchmark, components = setting.benchmark, method.components()
     presets = benchmark.presets if benchmark else {}
-    found = [component.adopt_presets(presets) for component in components]
+    learner = method.adopt_presets(presets)
+    prefix = f"{learner}+"
+    for_learner = {name.removeprefix(prefix): name for name in presets if name.startswith(prefix)}
+    offered = presets | {name: presets[key] for name, key in for_learner.items()}
+    names = [learner, *(each.adopt_presets(offered) for each in components[1:])]
+    found = [for_learner.get(name or "", name) for name in names]
     if benchmark and benchmark.name not in benchmark_names():
         _warn_of_misspellings(
             presets.keys() - found, [c for c, f in zip(components, found, strict=True) if not f]
@@ -35,7 +40,10 @@ def adopt_presets(setting: RLSetting, method: Method) -> str:
         if name and _differs_from(presets[name], component.hparams):
             return "overridden"
         # A subclass gets its ancestor's presets, which were not tuned for it.
-        is_tuned = name == fold(component.get_name()) and name not in benchmark.untuned
+        own = fold(component.get_name())
+        # Bare strategy presets are for the learner that has none under its own name.
+        own = prefix + own if for_learner and component is not method else own
+        is_tuned = name == own and name not in benchmark.untuned
         if not is_tuned and (name or component.needs_tuning):
             standing = "untuned"
     return standing

@@ -8,22 +8,21 @@ from typing import Any
 import torch
 
 from sequoia.core.capture import Capturer, is_recording
-from sequoia.core.devices import describe_hardware, describe_versions
+from sequoia.core.devices import describe_versions
 from sequoia.core.errors import RunError, UsageError
 from sequoia.core.method import Method
-from sequoia.core.options import as_json
 from sequoia.core.seeding import derive_seed, seeded_globals
 from sequoia.core.streams import Streams, undoing_draws
 from sequoia.envs import EnvDataset, GymDataLoader
 from sequoia.envs.budget import StepBudget
-from sequoia.envs.scores import TrainingCurves
 from sequoia.envs.task_sources import TaskClock
-from sequoia.results import Results, TrainingCurve
+from sequoia.results import Results
 from sequoia.settings.monitor import History, Keeper, Monitor, SafePoint
 from sequoia.settings.rl.attributes import lost_attributes
 from sequoia.settings.rl.evaluation import evaluate
 from sequoia.settings.rl.handouts import request_of, view_of
 from sequoia.settings.rl.plan import Phase, Plan
+from sequoia.settings.rl.reporting import curves_of, results_of
 from sequoia.settings.rl.resuming import PointsInFit, doubts_about, load_method_state
 from sequoia.settings.rl.tally import Tally
 
@@ -50,11 +49,7 @@ class Run:
             self._capturer.load_state_dict(self._saved["capturer"])
         self._capturer.compile_listeners.append(lambda: self._tell("on_compile"))
         self._clock = TaskClock()
-        self._curves = TrainingCurves(
-            plan.setting.schedule,
-            self._clock,
-            stepwise=plan.setting.assumptions.task_change == "stepwise",
-        )
+        self._curves = curves_of(plan, self._clock)
         self._train_budget = StepBudget(
             "training", granted=0, before_spend=self._before_steps, on_spend=self._report_steps
         )
@@ -241,33 +236,9 @@ class Run:
         self._end_phase()
 
     def _results(self) -> Results:
-        schedule, tally = self._setting.schedule, self._tally
-        return Results(
-            config=self._plan.config,
-            environment=self._setting.family.name,
-            test_returns=tally.test_returns,
-            training_curves=[
-                TrainingCurve(*self._curves.of_task(task)) for task in range(len(schedule.tasks))
-            ],
-            tasks=as_json(schedule.tasks),
-            task_starts=list(schedule.starts) if self._is_ordered else None,
-            task_change=self._setting.assumptions.task_change,
-            benchmark=self._plan.benchmark,
-            periodic_steps=tally.periodic.steps,
-            periodic_scores=tally.periodic.scores,
-            dormant_shares=None if None in tally.dormant_shares else tally.dormant_shares,
-            notes=tally.notes,
-            env_steps={
-                "train": self._train_budget.total_spent,
-                "valid": self._valid_budget.total_spent,
-                "test": tally.test_steps,
-            },
-            backend=self._capturer.used,
-            versions=self._versions,
-            hardware=describe_hardware(self._plan.device),
-            wall_seconds=tally.seconds,
-            capture_seconds=self._capturer.seconds,
-            train_log=tally.log,
+        steps = {"train": self._train_budget.total_spent, "valid": self._valid_budget.total_spent}
+        return results_of(
+            self._plan, self._tally, self._curves, self._capturer, steps, self._versions
         )
 
     @property

@@ -1,0 +1,46 @@
+"""Refusing a buffer before it is made. Linux would grant it, and end the run once it filled."""
+
+import re
+from pathlib import Path
+
+import torch
+
+from sequoia.core.errors import UsageError
+
+# A container's limit and use, in each version of cgroups.
+_CGROUP_FILES = (
+    ("memory.max", "memory.stat", "anon"),
+    ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
+)
+
+
+def require_memory(name: str, rows: int, row_bytes: int, device: torch.device) -> None:
+    """Raise a `UsageError` unless the `rows` rows that the option `name` asks for fit."""
+    free = free_bytes(device)
+    if free is not None and rows * row_bytes > free:
+        raise UsageError(
+            f"{name} of {rows:,} needs {rows * row_bytes / 2**30:,.1f} GiB, and {device} has "
+            f"{free / 2**30:,.1f} GiB free. Lower it to {free // row_bytes:,} at most."
+        )
+
+
+def free_bytes(device: torch.device) -> int | None:
+    """Return the memory that can still be had on a device, if that is known."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    amounts = []
+    if (available := _number_in("/proc/meminfo", r"MemAvailable: *")) is not None:
+        amounts.append(available * 1024)
+    for limit_file, use_file, field in _CGROUP_FILES:
+        if (limit := _number_in(f"/sys/fs/cgroup/{limit_file}", "")) is not None:
+            amounts.append(limit - (_number_in(f"/sys/fs/cgroup/{use_file}", f"{field} ") or 0))
+    return max(0, min(amounts)) if amounts else None
+
+
+def _number_in(path: str, label: str) -> int | None:
+    try:
+        found = re.search(rf"^{label}(\d+)", Path(path).read_text(), re.MULTILINE)
+    except OSError:
+        return None
+    return int(found[1]) if found else None
