@@ -1,0 +1,38 @@
+"""The optional extras: which are installed, and what to say of one that is not."""
+
+import importlib.util
+
+from sequoia.core.errors import UsageError
+
+#: The modules that each extra in pyproject.toml brings.
+EXTRAS: dict[str, tuple[str, ...]] = {
+    "mujoco": ("mujoco", "imageio"),
+    "metaworld": ("metaworld",),
+    "minigrid": ("minigrid",),
+    "minatar": ("minatar",),
+    "atari": ("ale_py", "cv2"),
+    "sb3": ("stable_baselines3",),
+    "ray": ("ray",),
+    "sweep": ("optuna",),
+    "tensorboard": ("tensorboard",),
+    "wandb": ("wandb",),
+}
+
+
+def is_installed(extra: str) -> bool:
+    """Tell whether an extra's packages are there, without importing them."""
+    return all(importlib.util.find_spec(module) is not None for module in EXTRAS[extra])
+
+
+def install_command(extra: str) -> str:
+    """Return the command that installs an extra, in a clone: Sequoia is not on PyPI."""
+    return f'pip install ".[{extra}]"'
+
+
+def require_extra(extra: str, needed_by: str) -> None:
+    """Raise a `UsageError` unless the extra is installed. `needed_by` begins its sentence."""
+    if not is_installed(extra):
+        raise UsageError(
+            f"{needed_by} needs the extra {extra}. In a clone of Sequoia, run: "
+            f"{install_command(extra)}"
+        )
