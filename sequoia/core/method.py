@@ -73,6 +73,10 @@ class Method(Component, ABC):
         """Return the name on the command line, such as `ppo+ewc`."""
         return "+".join(each.get_name() for each in self.components())
 
+    def _update_rate(self, action_space: Space) -> float:
+        """Return the gradient steps for each transition, if many. `auto` then compiles sooner."""
+        return 0.0
+
     def configure(self, setting: SettingView) -> None:
         """Prepare for a run. Raise `UsageError` to refuse it."""
 

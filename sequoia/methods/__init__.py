@@ -3,12 +3,17 @@
 from sequoia.core.capture import CaptureError, capture
 from sequoia.core.loss import Loss
 from sequoia.core.method import Method
+from sequoia.methods import appo, sb3  # noqa: F401
 from sequoia.methods.base import BaseMethod
+from sequoia.methods.batches import random_batch
 from sequoia.methods.checking import check_method
+from sequoia.methods.dqn import DQN
+from sequoia.methods.model_based import MAPO, MBPO
 from sequoia.methods.output_heads import ActorCriticHead, ForwardPass, PolicyHead
 from sequoia.methods.ppo import PPO
 from sequoia.methods.random_method import RandomMethod
 from sequoia.methods.registry import register_method
+from sequoia.methods.sac import SAC
 from sequoia.methods.strategies import (
     AGEM,
     EWC,
@@ -27,10 +32,14 @@ from sequoia.methods.strategies import (
 
 __all__ = [
     "AGEM",
+    "DQN",
     "EWC",
     "L2",
+    "MAPO",
     "MAS",
+    "MBPO",
     "PPO",
+    "SAC",
     "ActorCriticHead",
     "BaseMethod",
     "CaptureError",
@@ -49,6 +58,7 @@ __all__ = [
     "Strategy",
     "capture",
     "check_method",
+    "random_batch",
     "register_method",
     "register_strategy",
 ]

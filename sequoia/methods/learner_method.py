@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+from torch import nn
+
 from sequoia.core.component import Component
-from sequoia.core.errors import UsageError, shown
+from sequoia.core.errors import RunError, UsageError, shown
 from sequoia.core.method import Method
 from sequoia.methods.strategies.strategy import Strategy
+from sequoia.settings import SettingView
 
 _LEARNERS_FROM = {
     "transitions": "transitions (sac, dqn, mbpo, mapo)",
@@ -50,3 +53,16 @@ class LearnerMethod(Method):
             return None
         reasons = (strategy.refusal(setting.assumptions) for strategy in self.strategies)
         return next(filter(None, reasons), None)
+
+    def _check_heads(self, setting: SettingView) -> None:
+        if self.hparams.multihead and not setting.assumptions.labels_in_testing:
+            raise UsageError(
+                f"{self.get_name()}.multihead needs task labels in testing, which {setting.name} "
+                "hides. task_incremental_rl and multi_task_rl show them."
+            )
+
+    @staticmethod
+    def _check_finite(networks: nn.Module) -> None:
+        # The losses are those from before each step, so they cannot vouch for the last one.
+        if not all(weight.isfinite().all() for weight in networks.parameters()):
+            raise RunError("Training diverged in its last update: a weight is not finite.")

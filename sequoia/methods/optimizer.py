@@ -1,5 +1,6 @@
 """The optimiser step that every learner's gradient updates go through."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor, nn
 
 _BETAS = (0.9, 0.999)
 _EPSILON = 1e-5
+# Weights times rows in a batch. With less than this each, threads lose more time than they save.
+_WORK_FOR_A_THREAD = 16_000_000
 
 
 class Optimizer(nn.Module):
@@ -35,7 +38,8 @@ class Optimizer(nn.Module):
             gradient = torch.cat([each.flatten() for each in gradients])
             gradient = gradient if edit is None else edit(gradient)
             norm = gradient.square().sum().sqrt()
-            gradient = gradient * (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
+            if self._max_grad_norm < math.inf:
+                gradient = gradient * (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
 
             self.steps.add_(1)
             self.first_moments.lerp_(gradient, 1 - _BETAS[0])
@@ -46,6 +50,10 @@ class Optimizer(nn.Module):
             for weight, change in zip(self.weights, changes.split(self._sizes), strict=True):
                 weight.sub_(change.view_as(weight))
         return norm
+
+    def useful_threads(self, rows: int) -> int:
+        """Return the CPU threads that steps on batches of so many rows can keep busy."""
+        return max(1, min(sum(self._sizes) * rows // _WORK_FOR_A_THREAD, torch.get_num_threads()))
 
     def forget(self) -> None:
         """Become a new optimiser, in place."""
@@ -59,3 +67,22 @@ class Optimizer(nn.Module):
         steps several times too long.
         """
         self.first_moments.masked_fill_(weights, 0)
+
+
+class OwnTraining(nn.Module):
+    """A network beside a learner's own, with an optimiser that no strategy takes part in."""
+
+    def start_training(self, max_grad_norm: float) -> None:
+        """Call this once all weights are made."""
+        self.optimizer = Optimizer(self.parameters(), max_grad_norm)
+        first = torch.cat([each.detach().flatten() for each in self.parameters()])
+        self.first_weights = nn.Buffer(first, persistent=False)
+
+    @torch.no_grad()
+    def forget(self) -> None:
+        """Go back to the first weights, in place."""
+        weights = self.optimizer.weights
+        parts = self.first_weights.split([each.numel() for each in weights])
+        for weight, first in zip(weights, parts, strict=True):
+            weight.copy_(first.view_as(weight))
+        self.optimizer.forget()

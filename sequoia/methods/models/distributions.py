@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from sequoia.core.seeding import GlobalStream, RandomStream
 
@@ -87,6 +88,30 @@ class Gaussian:
     def fisher_coordinates(self) -> Tensor:
         scaled_mean = self.mean * (-self.log_std.detach()).exp()
         return torch.cat([scaled_mean, math.sqrt(2) * self.log_std], dim=1)
+
+
+class SquashedGaussian(Gaussian):
+    """The tanh of a Gaussian. That changes no divergence, and no Fisher information."""
+
+    def sample(self, random: Stream) -> Tensor:
+        return super().sample(random).tanh()
+
+    def mode(self) -> Tensor:
+        return self.mean.tanh()
+
+    def squash(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the actions for some standard normal noise, and their log densities."""
+        raw = self.mean + self.log_std.exp() * noise
+        # log(1 - tanh(x)^2), in a form that stays finite where the tanh rounds to 1.
+        log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
+        return raw.tanh(), -(0.5 * noise.square() + self.log_std + _LOG_SQRT_TAU + log_slope).sum(1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        raw = actions.clamp(-1 + 1e-6, 1 - 1e-6).atanh()
+        return self.squash((raw - self.mean) * (-self.log_std).exp())[1]
+
+    def entropy(self) -> Tensor:
+        raise NotImplementedError("It has no closed form. Estimate it from `squash`.")
 
 
 class Branched:

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,9 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sequoia.core.devices import cpu_threads
 from sequoia.core.errors import UsageError
 from sequoia.core.nested import map_leaves
+from sequoia.methods.models.layers import Layers, orthogonal
 
 LARGEST_IMAGE_SIDE = 128
 _IMAGE_FEATURES = 256
@@ -65,32 +64,26 @@ class InputLayout:
 
 
 class Encoder(nn.Module):
-    """A CNN for each image, then tanh layers over their features and the vector."""
+    """A CNN for each image, then `Layers` over their features and the vector."""
 
-    def __init__(self, layout: InputLayout, hidden: Sequence[int]) -> None:
+    def __init__(self, layout: InputLayout, hidden: Sequence[int], **style: Any) -> None:
         super().__init__()
         self.cnns = nn.ModuleList(_cnn(shape) for shape in layout.image_shapes)
         self._image_scales = layout.image_scales
-        sizes = [layout.vector_size + _IMAGE_FEATURES * len(self.cnns), *hidden]
-        self.layers = nn.Sequential()
-        for inputs, outputs in pairwise(sizes):
-            self.layers.extend([orthogonal(nn.Linear(inputs, outputs)), nn.Tanh()])
-        self.output_size = sizes[-1]
+        self.layers = Layers(layout.vector_size + _IMAGE_FEATURES * len(self.cnns), hidden, **style)
+        self.output_size = self.layers.output_size
 
     @property
     def linear_layers(self) -> list[nn.Linear]:
-        """The layers that the tanh units belong to."""
-        return [layer for layer in self.layers if isinstance(layer, nn.Linear)]
+        """The layers that the hidden units belong to."""
+        return self.layers.linear_layers
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self.layers(self._joined(inputs))
 
     def activations(self, inputs: Inputs) -> list[Tensor]:
-        """Return the output of each tanh layer."""
-        outputs = [self._joined(inputs)]
-        for layer in self.linear_layers:
-            outputs.append(layer(outputs[-1]).tanh())
-        return outputs[1:]
+        """Return the output of each hidden layer."""
+        return self.layers.activations(self._joined(inputs))
 
     def _joined(self, inputs: Inputs) -> Tensor:
         vector, *images = inputs
@@ -98,17 +91,6 @@ class Encoder(nn.Module):
             scaled = zip(self.cnns, images, self._image_scales, strict=True)
             vector = torch.cat([vector, *(cnn(image / scale) for cnn, image, scale in scaled)], 1)
         return vector
-
-
-def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2), copies: int = 1) -> Any:
-    """Start each of a layer's `copies` blocks of outputs orthogonal, with no bias."""
-    # The QR decomposition rounds differently with each number of threads.
-    with cpu_threads(1):
-        for weight in layer.weight.detach().chunk(copies):
-            nn.init.orthogonal_(weight, gain)
-    assert layer.bias is not None
-    nn.init.zeros_(layer.bias)
-    return layer
 
 
 def _parts(space: spaces.Space, x: Any) -> Iterator[tuple[Any, Any]]:

@@ -8,11 +8,19 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from sequoia.core.errors import UsageError
-from sequoia.methods.models.distributions import Branched, Categorical, Distribution, Gaussian
-from sequoia.methods.models.encoders import orthogonal
+from sequoia.methods.models.distributions import (
+    Branched,
+    Categorical,
+    Distribution,
+    Gaussian,
+    SquashedGaussian,
+    Stream,
+)
+from sequoia.methods.models.layers import orthogonal
 
 # Finite, since -inf would put NaN in the entropy. Its probability is exactly zero all the same.
 _MASKED_LOGIT = -1e9
+_LOWEST_LOG_STD, _HIGHEST_LOG_STD = -5.0, 2.0
 
 
 class TaskHeads(nn.Module):
@@ -29,6 +37,9 @@ class TaskHeads(nn.Module):
 
 class ActionHead(nn.Module):
     """Turns features into a distribution over an action space."""
+
+    #: The numbers that stand for one action in a network's input.
+    vector_size: int
 
     def __init__(self, heads: int) -> None:
         super().__init__()
@@ -59,13 +70,27 @@ class DiscreteHead(ActionHead):
         super().__init__(heads)
         sizes = [space.n] if isinstance(space, spaces.Discrete) else space.nvec.flat
         self.sizes = [int(size) for size in sizes]
+        self.vector_size = sum(self.sizes)
         self.start = nn.Buffer(torch.tensor(space.start, dtype=torch.int64), persistent=False)
         self.logits = TaskHeads(inputs, sum(self.sizes), heads, gain=0.01)
 
     def forward(
         self, features: Tensor, labels: Tensor | None = None, mask: Tensor | None = None
     ) -> Distribution:
-        logits = self.logits(features, labels)
+        return self._choice(self.logits(features, labels), mask)
+
+    def uniform(self, rows: int, mask: Tensor | None, random: Stream) -> Tensor:
+        """Draw legal actions, all equally likely."""
+        logits = torch.zeros(rows, self.vector_size, device=self.start.device)
+        return self._choice(logits, mask).sample(random)
+
+    def as_vector(self, actions: Tensor) -> Tensor:
+        """Return each branch's choice as one-hot, side by side."""
+        branches = zip(actions.view(len(actions), -1).split(1, dim=1), self.sizes, strict=True)
+        hot = [choice == torch.arange(size, device=actions.device) for choice, size in branches]
+        return torch.cat(hot, 1).float()
+
+    def _choice(self, logits: Tensor, mask: Tensor | None) -> Distribution:
         if mask is not None:
             logits = torch.where(mask, logits, _MASKED_LOGIT)
         return Branched(logits.split(self.sizes, 1)) if self.start.ndim else Categorical(logits)
@@ -74,17 +99,27 @@ class DiscreteHead(ActionHead):
         return actions.view(-1, *self.start.shape) + self.start
 
 
-class GaussianHead(ActionHead):
+class _BoxHead(ActionHead):
+    def __init__(self, space: spaces.Box, heads: int) -> None:
+        super().__init__(heads)
+        self.vector_size = math.prod(space.shape)
+        self.is_whole = not np.issubdtype(space.dtype, np.floating)
+        self.low = nn.Buffer(torch.tensor(space.low, dtype=torch.float32), persistent=False)
+        self.high = nn.Buffer(torch.tensor(space.high, dtype=torch.float32), persistent=False)
+
+    def to_env(self, actions: Tensor) -> Tensor:
+        """Clip to the space. The learner keeps the unclipped sample, whose density it knows."""
+        clipped = actions.view(-1, *self.low.shape).clamp(self.low, self.high)
+        return clipped.round().long() if self.is_whole else clipped
+
+
+class GaussianHead(_BoxHead):
     """A Gaussian over a Box, with a deviation that no state changes."""
 
     def __init__(self, inputs: int, space: spaces.Box, heads: int) -> None:
-        super().__init__(heads)
-        size = math.prod(space.shape)
-        self.is_whole = not np.issubdtype(space.dtype, np.floating)
-        self.mean = TaskHeads(inputs, size, heads, gain=0.01)
-        self.log_std = nn.Parameter(torch.zeros(1, heads, size))
-        self.low = nn.Buffer(torch.tensor(space.low, dtype=torch.float32), persistent=False)
-        self.high = nn.Buffer(torch.tensor(space.high, dtype=torch.float32), persistent=False)
+        super().__init__(space, heads)
+        self.mean = TaskHeads(inputs, self.vector_size, heads, gain=0.01)
+        self.log_std = nn.Parameter(torch.zeros(1, heads, self.vector_size))
 
     def forward(
         self, features: Tensor, labels: Tensor | None = None, mask: Tensor | None = None
@@ -92,10 +127,35 @@ class GaussianHead(ActionHead):
         log_std = _own_head(self.log_std.expand(len(features), -1, -1), labels)
         return Gaussian(self.mean(features, labels), log_std)
 
+
+class SquashedHead(_BoxHead):
+    """Its actions lie from -1 to 1, and only `to_env` knows of the Box's bounds."""
+
+    def __init__(self, inputs: int, space: spaces.Box, heads: int) -> None:
+        super().__init__(space, heads)
+        if not (self.high - self.low).isfinite().all():
+            raise UsageError(f"A squashed policy needs bounded actions, unlike {space}.")
+        self.moments = TaskHeads(inputs, 2 * self.vector_size, heads, gain=0.01)
+
+    def forward(
+        self, features: Tensor, labels: Tensor | None = None, mask: Tensor | None = None
+    ) -> Distribution:
+        mean, spread = self.moments(features, labels).chunk(2, dim=1)
+        # A clamp would leave a deviation at its bound with no gradient. This starts at log 1.
+        share = (spread + math.log(-_LOWEST_LOG_STD / _HIGHEST_LOG_STD)).sigmoid()
+        return SquashedGaussian(
+            mean, _LOWEST_LOG_STD + (_HIGHEST_LOG_STD - _LOWEST_LOG_STD) * share
+        )
+
+    def uniform(self, rows: int, mask: Tensor | None, random: Stream) -> Tensor:
+        return 2 * random.uniform(rows, self.vector_size) - 1
+
+    def as_vector(self, actions: Tensor) -> Tensor:
+        return actions
+
     def to_env(self, actions: Tensor) -> Tensor:
-        """Clip to the space. The learner keeps the unclipped sample, whose density it knows."""
-        clipped = actions.view(-1, *self.low.shape).clamp(self.low, self.high)
-        return clipped.round().long() if self.is_whole else clipped
+        shares = (actions.view(-1, *self.low.shape) + 1) / 2
+        return super().to_env(self.low + shares * (self.high - self.low))
 
 
 def make_action_head(inputs: int, space: spaces.Space, heads: int = 1) -> ActionHead:

@@ -37,6 +37,10 @@ class Policy(nn.Module):
         """Normalise by the present statistics."""
         return normalized(samples.inputs, self.normalizer, learn=False)
 
+    def with_carry(self, samples: Samples) -> Samples:
+        """Add an empty memory, if the policy reads one and the samples have none."""
+        return samples
+
     def completed(self, samples: Samples) -> Samples:
         """Fill in absent labels and masks, so that all samples fit the same buffers."""
         vector, labels, masks = samples.inputs[0], samples.labels, samples.masks

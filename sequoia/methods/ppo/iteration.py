@@ -9,7 +9,8 @@ from sequoia.methods.ops.losses import clipped_surrogate_loss, standardized, val
 from sequoia.methods.ops.returns import generalized_advantages
 from sequoia.methods.ppo.agent import Agent
 from sequoia.methods.ppo.hparams import PPOHParams
-from sequoia.methods.ppo.rollout import Capture, Rollout
+from sequoia.methods.ppo.rollout import Rollout
+from sequoia.methods.stepper import Capture
 
 LOGGED_TERMS = (
     "policy_loss",

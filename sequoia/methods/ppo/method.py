@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-import torch
 from gymnasium import Space
 from torch import Tensor
 
 from sequoia.core.capture import Capturer
 from sequoia.core.devices import cpu_threads
-from sequoia.core.errors import RunError, UsageError
+from sequoia.core.errors import UsageError
 from sequoia.core.objects import Observations
 from sequoia.envs import GymDataLoader
 from sequoia.methods.learner_method import LearnerMethod
@@ -19,9 +18,6 @@ from sequoia.methods.ppo.hparams import PPOHParams
 from sequoia.methods.ppo.iteration import Iteration
 from sequoia.methods.registry import register_method
 from sequoia.settings import RLSetting, SettingView
-
-# Weights times minibatch rows. With less than this each, threads lose more time than they save.
-_WORK_FOR_A_THREAD = 16_000_000
 
 
 @register_method(name="ppo")
@@ -41,11 +37,7 @@ class PPO(LearnerMethod, target_setting=RLSetting):
                 f"ppo.minibatches is {hparams.minibatches:,}, but a rollout has only "
                 f"{self._rollout_steps:,} steps (ppo.horizon * batch_size)."
             )
-        if hparams.multihead and not setting.assumptions.labels_in_testing:
-            raise UsageError(
-                f"ppo.multihead needs task labels in testing, which {setting.name} hides. "
-                "task_incremental_rl and multi_task_rl show them."
-            )
+        self._check_heads(setting)
         self._setting = setting
         self._iteration: Iteration | None = None
         self.agent = Agent(hparams, setting, self.strategies)
@@ -68,9 +60,7 @@ class PPO(LearnerMethod, target_setting=RLSetting):
                 self._setting.log(**iteration.run())
                 self._setting.checkpoint()
             self.agent.strategies.end_task()
-        # The losses are those from before each step, so they cannot vouch for the last one.
-        if not all(weight.isfinite().all() for weight in self.agent.parameters()):
-            raise RunError("Training diverged in its last update: a weight is not finite.")
+        self._check_finite(self.agent)
 
     def get_actions(self, observations: Observations, action_space: Space) -> Tensor:
         with cpu_threads(self._useful_threads()):
@@ -93,9 +83,7 @@ class PPO(LearnerMethod, target_setting=RLSetting):
         )
 
     def _useful_threads(self) -> int:
-        weights = sum(weight.numel() for weight in self.agent.optimizer.weights)
-        work = weights * self._rollout_steps // self.hparams.minibatches
-        return max(1, min(work // _WORK_FOR_A_THREAD, torch.get_num_threads()))
+        return self.agent.optimizer.useful_threads(self._rollout_steps // self.hparams.minibatches)
 
     def _updates_in(self, steps: int) -> int:
         return math.ceil(steps / self._rollout_steps)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -9,10 +10,14 @@ from torch import Tensor, nn
 from sequoia.core.objects import Batch, Observations
 from sequoia.core.seeding import derive_seed, seeded_globals
 from sequoia.methods.models.encoders import Encoder, InputLayout
-from sequoia.methods.models.normalizers import RunningMoments
 from sequoia.methods.models.policy import Policy, Samples
 from sequoia.methods.optimizer import Optimizer
 from sequoia.settings import SettingView
+
+
+class Forgetful(Protocol):
+    def forget(self) -> None:
+        """Become, in place, what a new learner would have."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -25,8 +30,8 @@ class Learner:
     optimizer: Optimizer
     #: Each encoder, with the layers that read its features.
     bodies: Sequence[tuple[Encoder, Sequence[nn.Linear]]]
-    #: The running statistics of observations and rewards.
-    statistics: Sequence[RunningMoments]
+    #: What else it has learned: running statistics, target networks, a temperature, models.
+    statistics: Sequence[Forgetful]
     #: Builds the trained networks anew, from torch's global generator.
     build: Callable[[], nn.Module]
     #: One row of an off-policy learner's experience, and the steps that such a row holds.
@@ -49,7 +54,9 @@ class Learner:
     @property
     def example(self) -> Samples:
         """One row, which shows the shapes of all samples."""
-        return self.policy.completed(Samples(self.layout.example(self.device)))
+        return self.policy.with_carry(
+            self.policy.completed(Samples(self.layout.example(self.device)))
+        )
 
     def samples_of(self, observations: Observations) -> Samples:
         """Return observations as the policy takes them."""

@@ -1,6 +1,7 @@
 """A learner's strategies, driven as one."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -89,15 +90,22 @@ class StrategyStack(nn.Module):
         self, observations: Observations, choose: Callable[[Distribution], Tensor]
     ) -> Tensor:
         """Choose an action for each row, with the weights that its task is tested with."""
-        policy, samples = self.learner.policy, self.learner.samples_of(observations)
-        actions = choose(policy(samples))
+        samples = self.learner.samples_of(observations)
+        actions = self.as_tested(samples, lambda policy, rows: choose(policy(rows)))
+        return self.learner.policy.head.to_env(actions)
+
+    def as_tested(
+        self, samples: Samples, read: Callable[[Callable[..., Any], Samples], Tensor]
+    ) -> Tensor:
+        """Return `read(policy, rows)` for all rows, each with the policy that tests its task."""
+        outputs = read(self.learner.policy, samples)
         if self._selecting and samples.labels is not None:
             for task in samples.labels.unique().tolist():
                 selected = [strategy.select_task(task) for strategy in self._selecting]
                 if tensors := {name: each for part in selected for name, each in part.items()}:
                     (rows,) = (samples.labels == task).nonzero(as_tuple=True)
-                    actions[rows] = choose(functional_call(policy, tensors, (samples.rows(rows),)))
-        return policy.head.to_env(actions)
+                    outputs[rows] = read(partial(self._policy_with, tensors), samples.rows(rows))
+        return outputs
 
     @torch.no_grad()
     def dormant_share(self, observations: Observations) -> float | None:
@@ -113,6 +121,9 @@ class StrategyStack(nn.Module):
 
     def set_extra_state(self, state: list[int]) -> None:
         self.learner.task, self.learner.steps, self.learner.task_steps = state
+
+    def _policy_with(self, tensors: dict[str, Tensor], *arguments: Any) -> Any:
+        return functional_call(self.learner.policy, tensors, arguments)
 
     def _edit_gradient(self, gradient: Tensor) -> Tensor:
         for strategy in self._ordered:

@@ -1,0 +1,88 @@
+"""DQN's network, exploration and update."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sequoia.core.schedules import Schedule
+from sequoia.methods.models.distributions import Distribution, Stream
+from sequoia.methods.models.encoders import Encoder, Inputs
+from sequoia.methods.models.heads import DiscreteHead
+from sequoia.methods.models.policy import Samples
+from sequoia.methods.off_policy.agent import OffPolicyAgent
+from sequoia.methods.off_policy.target import Target
+from sequoia.methods.ops.temporal import double_q_values, n_step_sums
+from sequoia.methods.strategies.learner import Forgetful
+
+
+class QNetwork(nn.Module):
+    """Its head's logits are the action values, so strategies see their softmax as the policy."""
+
+    def __init__(self, actor: Encoder, action_space: Any, heads: int) -> None:
+        super().__init__()
+        self.actor = actor
+        self.action_head = DiscreteHead(actor.output_size, action_space, heads)
+
+    def forward(self, inputs: Inputs, labels: Tensor) -> Tensor:
+        return self.action_head.logits(self.actor(inputs), labels)
+
+
+class DQNAgent(OffPolicyAgent):
+    model: QNetwork
+
+    @property
+    def term_names(self) -> tuple[str, ...]:
+        return "q_loss", "q_value"
+
+    @property
+    def window(self) -> int:
+        return self.hparams.n_step
+
+    def scheduled(self) -> dict[str, Schedule]:
+        return super().scheduled() | {"epsilon": self.hparams.epsilon}
+
+    def build_model(self) -> QNetwork:
+        encoder = Encoder(self.layout, self.hparams.hidden, **self.layer_style)
+        return QNetwork(encoder, self.setting.action_space, self.heads)
+
+    def build_other_parts(self) -> list[Forgetful]:
+        self.target = Target(self.model, self.hparams.tau, self.hparams.target_interval)
+        return [self.target]
+
+    def explore(self, seen: Samples, first: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        epsilon = torch.where(self.is_warming_up, 1, self.schedules["epsilon"])
+        return self._epsilon_greedy(self.policy(seen), seen, epsilon, self.random), ()
+
+    def test_choice(self, policy: Distribution, seen: Samples) -> Tensor:
+        return self._epsilon_greedy(policy, seen, self.schedules["epsilon"], self.test_random)
+
+    def update(self) -> None:
+        windows, head = self.draw(), self.model.action_head
+        start = windows[:, 0]
+        valid = torch.ones_like(windows.first) if windows.valid is None else windows.valid
+        with torch.no_grad():
+            sums, discounts = n_step_sums(
+                windows.rewards, windows.terminated, valid, self.hparams.gamma
+            )
+            rows = torch.arange(len(valid), device=valid.device)
+            last = windows.flat().rows(rows * self.window + valid.sum(1) - 1)
+            assert last.next_masks is not None
+            inputs = self.normalized(last.next_inputs)
+            judged = self.target.network(inputs, last.labels)
+            choosing = self.model(inputs, last.labels) if self.hparams.double else judged
+            next_values = double_q_values(choosing, judged, last.next_masks, head.sizes)
+        table = self.model(self.normalized(start.inputs), start.labels)
+        values = (table * head.as_vector(start.actions)).sum(1)
+        loss = functional.smooth_l1_loss(values, sums + discounts * next_values)
+        self.descend(loss, [loss, values.mean()])
+        self.target.follow()
+
+    def _epsilon_greedy(
+        self, policy: Distribution, seen: Samples, epsilon: Tensor, random: Stream
+    ) -> Tensor:
+        greedy = policy.mode()
+        explores = random.uniform(len(greedy), *[1] * (greedy.ndim - 1)) < epsilon
+        uniform = self.model.action_head.uniform(len(greedy), seen.masks, random)
+        return torch.where(explores, uniform, greedy)

@@ -1,0 +1,1 @@
+"""What the learners that train from replay share: the buffer, the collector and the loop."""

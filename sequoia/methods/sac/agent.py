@@ -1,0 +1,157 @@
+"""SAC's exploration and update."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sequoia.core.objects import Observations
+from sequoia.methods.models.distributions import Distribution
+from sequoia.methods.models.policy import Policy, Samples
+from sequoia.methods.off_policy.agent import OffPolicyAgent
+from sequoia.methods.off_policy.replay import Transitions
+from sequoia.methods.off_policy.target import Target
+from sequoia.methods.ops.temporal import soft_targets, valid_mean
+from sequoia.methods.sac.critics import TwinBody
+from sequoia.methods.sac.curiosity import Curiosity
+from sequoia.methods.sac.memories import Memories, RecurrentPolicy
+from sequoia.methods.sac.networks import SoftActorCritic
+from sequoia.methods.sac.temperature import Temperature
+from sequoia.methods.strategies.learner import Forgetful
+
+
+class SACAgent(OffPolicyAgent):
+    model: SoftActorCritic
+
+    @property
+    def term_names(self) -> tuple[str, ...]:
+        names = ("policy_loss", "q_loss", "q_value", "entropy", "temperature")
+        return (*names, "inverse_loss", "forward_loss") if self.hparams.curiosity else names
+
+    @property
+    def stream_names(self) -> tuple[str, ...]:
+        names = super().stream_names
+        return (*names, "episode_curiosity") if self.hparams.curiosity else names
+
+    @property
+    def window(self) -> int:
+        return self.hparams.sequence_length if self.hparams.memory else 1
+
+    @property
+    def windows_in_a_batch(self) -> int:
+        return max(1, self.hparams.batch // self.window)
+
+    @property
+    def kind(self) -> str:
+        hparams = self.hparams
+        extras = [name for name in ("memory", "curiosity") if getattr(hparams, name)]
+        return " and ".join([super().kind, *extras])
+
+    def build_model(self) -> SoftActorCritic:
+        return SoftActorCritic(self.layout, self.setting.action_space, self.hparams, self.heads)
+
+    def build_other_parts(self) -> list[Forgetful]:
+        hparams, head = self.hparams, self.model.action_head
+        self.target = Target(self.model.critics, hparams.tau, hparams.target_interval)
+        self.temperature = Temperature(hparams, head)
+        self.memories = Memories(self.model, self.setting.batch_size) if hparams.memory else None
+        self.curiosity = Curiosity(self.layout, head, hparams) if hparams.curiosity else None
+        return [each for each in (self.target, self.temperature, self.curiosity) if each]
+
+    def make_policy(self) -> Policy:
+        kind = RecurrentPolicy if self.hparams.memory else Policy
+        return kind(self.normalizer, self.model.actor, self.model.action_head)
+
+    def bodies(self) -> list[tuple[Any, list[nn.Linear]]]:
+        critics: Any = self.model.critics
+        twins = zip(critics.twins, critics.heads, strict=True)
+        return super().bodies() + [(TwinBody(critics, each), [head.linear]) for each, head in twins]
+
+    def example_carries(self) -> tuple[Tensor, ...]:
+        return () if self.memories is None else tuple(self.memories.carried[:, :1].clone())
+
+    def restart_optimizer(self) -> None:
+        super().restart_optimizer()
+        self.temperature.forget()
+
+    def explore(self, seen: Samples, first: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        head, inputs = self.model.action_head, self.normalized(seen.inputs)
+        carries = () if self.memories is None else self.memories.entering(first)
+        policy = head(self.model.actor((*inputs, *carries[:1])), seen.labels, seen.masks)
+        uniform = head.uniform(len(first), seen.masks, self.random)
+        actions = torch.where(self.is_warming_up, uniform, policy.sample(self.random))
+        if self.memories is not None:
+            self.memories.advance(self.model, inputs, carries, actions)
+        return actions, carries
+
+    def test_actions(self, observations: Observations) -> Tensor:
+        if self.memories is None:
+            return super().test_actions(observations)
+        return self.memories.test_actions(self.model, self.strategies, observations, self.choose)
+
+    def stream_rewards(self, steps: Transitions) -> Tensor:
+        if self.curiosity is None:
+            return super().stream_rewards(steps)
+        bonus = self.curiosity.rewards(self._curiosity_errors(self.curiosity, steps)[1])
+        return torch.stack([steps.rewards, bonus], 1)
+
+    def update(self) -> None:
+        model, critics, head = self.model, self.model.critics, self.model.action_head
+        windows = self.draw()
+        steps = windows.flat()
+        labels, valid = steps.labels, steps.valid
+        inputs, next_inputs = self.normalized(steps.inputs), self.normalized(steps.next_inputs)
+        actor_carries, critic_carries = windows.carries or (None, None)
+        features, actor_next = model.through(model.actor, inputs, actor_carries, steps.actions)
+        seen, critic_next = model.through(critics.trunk, inputs, critic_carries, steps.actions)
+        temperatures = self.temperature(labels)
+        rewards, discounts, curiosity_terms = self._streams(steps)
+
+        with torch.no_grad():
+            target: Any = self.target.network
+            next_policy = head(model.actor((*next_inputs, *actor_next)), labels, steps.next_masks)
+            reading = target.read(target.trunk((*next_inputs, *critic_next)), labels)
+            next_values, entropies = target.expected(reading, labels, next_policy, self.random)
+            bonus = (temperatures * entropies).sum(1)
+            targets = soft_targets(rewards, discounts, next_values, bonus)
+        reading = critics.read(seen, labels)
+        taken = critics.taken(reading, labels, head.as_vector(steps.actions))
+        q_loss = valid_mean(0.5 * (taken - targets).square().sum((0, 2)), valid)
+
+        policy = head(features, labels, steps.masks)
+        worth, entropies = self.worth_of(policy, steps, reading.detach())
+        policy_loss = valid_mean(-worth - (temperatures * entropies).sum(1), valid)
+
+        logged = [valid_mean(each, valid) for each in (taken[0, :, 0], entropies.sum(1))]
+        terms = [policy_loss, q_loss, *logged, temperatures.mean(), *curiosity_terms]
+        self.descend(policy_loss + q_loss, terms)
+        self.temperature.update(entropies, labels, steps.masks, valid, self.schedules["lr"])
+        self.target.follow()
+
+    def worth_of(
+        self, policy: Distribution, steps: Transitions, reading: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return what the actor climbs in each row, and its entropies."""
+        values, entropies = self.model.critics.expected(reading, steps.labels, policy, self.random)
+        return values.sum(1), entropies
+
+    def _streams(self, steps: Transitions) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """Return each stream's rewards and discounts, and train curiosity on the way."""
+        rewards = self.hparams.reward_scale * steps.rewards
+        discounts = self.hparams.gamma * ~steps.terminated
+        if self.curiosity is None:
+            return rewards[:, None], discounts[:, None], []
+        inverse, forward = self._curiosity_errors(self.curiosity, steps)
+        # Curiosity runs on past a termination, or it would pay the agent to avoid its goal.
+        endless = torch.full_like(discounts, self.hparams.curiosity_gamma)
+        return (
+            torch.stack([rewards, self.curiosity.rewards(forward)], 1),
+            torch.stack([discounts, endless], 1),
+            self.curiosity.update(inverse, forward, steps.valid),
+        )
+
+    def _curiosity_errors(self, curiosity: Curiosity, steps: Transitions) -> tuple[Tensor, Tensor]:
+        actions = self.model.action_head.as_vector(steps.actions)
+        return curiosity.errors(
+            self.normalized(steps.inputs), actions, self.normalized(steps.next_inputs)
+        )

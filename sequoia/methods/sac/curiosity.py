@@ -1,0 +1,58 @@
+"""The intrinsic curiosity module (Pathak et al., 2017)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sequoia.methods.models.encoders import Encoder, InputLayout, Inputs
+from sequoia.methods.models.heads import ActionHead, DiscreteHead
+from sequoia.methods.models.layers import Layers
+from sequoia.methods.ops.temporal import valid_mean
+from sequoia.methods.optimizer import OwnTraining
+from sequoia.methods.sac.hparams import SACHParams
+
+_INVERSE_WEIGHT, _FORWARD_WEIGHT = 0.8, 0.2
+_WIDTH = 64
+
+
+class Curiosity(OwnTraining):
+    """Pays for steps whose outcome it predicts badly, in an encoding that tells actions apart."""
+
+    def __init__(self, layout: InputLayout, head: ActionHead, hparams: SACHParams) -> None:
+        super().__init__()
+        features, actions = hparams.curiosity_features, head.vector_size
+        self._strength = hparams.curiosity
+        self._sizes = head.sizes if isinstance(head, DiscreteHead) else None
+        self.encoder = Encoder(layout, (_WIDTH, features))
+        self.inverse_model = _predictor(2 * features, actions)
+        self.forward_model = _predictor(features + actions, features)
+        self.lr = nn.Buffer(torch.tensor(hparams.curiosity_lr))
+        self.start_training(math.inf)
+
+    def errors(self, inputs: Inputs, actions: Tensor, next_inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """Return each row's inverse loss, and half its squared forward error."""
+        before, after = self.encoder(inputs), self.encoder(next_inputs)
+        guess = self.inverse_model(torch.cat([before, after], 1))
+        if self._sizes is None:
+            inverse = (guess - actions).square().sum(1)
+        else:
+            branches = [functional.log_softmax(each, 1) for each in guess.split(self._sizes, 1)]
+            inverse = -(torch.cat(branches, 1) * actions).sum(1)
+        # The forward loss could shrink the encoding to nothing, so only the inverse one shapes it.
+        predicted = self.forward_model(torch.cat([before.detach(), actions], 1))
+        return inverse, 0.5 * (predicted - after.detach()).square().sum(1)
+
+    def rewards(self, forward_errors: Tensor) -> Tensor:
+        return (self._strength * forward_errors.detach()).clamp(0, 1)
+
+    def update(self, inverse: Tensor, forward: Tensor, valid: Tensor | None) -> list[Tensor]:
+        """Descend the errors of a batch, and return their means."""
+        losses = [valid_mean(inverse, valid), valid_mean(forward, valid)]
+        self.optimizer.step(_INVERSE_WEIGHT * losses[0] + _FORWARD_WEIGHT * losses[1], self.lr)
+        return losses
+
+
+def _predictor(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(Layers(inputs, (_WIDTH,), "relu"), nn.Linear(_WIDTH, outputs))

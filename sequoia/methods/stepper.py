@@ -1,0 +1,87 @@
+"""Taking steps under capture, whether the environment runs on the device or on the host."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sequoia.core.nested import map_leaves
+from sequoia.core.objects import Batch, Observations, Rewards
+from sequoia.envs import GymDataLoader
+from sequoia.methods.models.heads import ActionHead, DiscreteHead
+
+Capture = Callable[..., Callable[[], Any]]
+
+
+class Stepper:
+    """`collect()` takes `horizon` steps. For each it calls `act`, then `record`."""
+
+    def __init__(
+        self, env: GymDataLoader, head: ActionHead, horizon: int, capture: Capture
+    ) -> None:
+        self.env, self.horizon, self._head = env, horizon, head
+        # A tensor, so that one captured step serves every position.
+        self.position = torch.zeros(1, dtype=torch.int64, device=env.device)
+        #: On the host, the observations that the next actions answer. Natively, only an example.
+        self.seen = self._observe()
+        if env.is_native:
+            self.collect = capture(self._native_step, repeat=horizon)
+        else:
+            # The environment runs on the host, between two captures that read these copies.
+            numbers = torch.zeros(env.num_envs, device=env.device)
+            final_x = map_leaves(torch.clone, self.seen.x)
+            self._came = Rewards(numbers, numbers.bool(), numbers.bool(), final_x)
+            self._captured_act = capture(self._act_on_copy)
+            self._captured_record = capture(self._record_copy)
+            self.collect = self._collect_on_host
+
+    def act(self, observations: Observations) -> Tensor:
+        """Return the environment's actions."""
+        raise NotImplementedError
+
+    def record(self, came: Rewards) -> None:
+        raise NotImplementedError
+
+    def store(self, buffers: Any, step: Any) -> None:
+        """Write nested tensors at the present position of buffers that `over_time` made."""
+
+        def store(buffer: Tensor, values: Tensor) -> None:
+            buffer.index_copy_(0, self.position, values[None])
+
+        map_leaves(store, buffers, step)
+
+    def over_time(self, step: Batch) -> Any:
+        """Return buffers of shape [horizon, environments, ...] for steps like this one."""
+        return step.map(lambda values: values.new_zeros((self.horizon, *values.shape)))
+
+    def _observe(self) -> Observations:
+        seen, head = self.env.observe(), self._head
+        if self.env.is_native or seen.action_mask is not None or not isinstance(head, DiscreteHead):
+            return seen
+        # A mask may first come in a later step or task, and the buffers need room for it.
+        shape = (self.env.num_envs, sum(head.sizes))
+        return replace(
+            seen, action_mask=torch.ones(shape, dtype=torch.bool, device=self.env.device)
+        )
+
+    def _native_step(self) -> None:
+        self._finish_step(self.env.send(self.act(self.env.observe())))
+
+    def _collect_on_host(self) -> None:
+        map_leaves(Tensor.copy_, vars(self.seen), vars(self._observe()))
+        for _ in range(self.horizon):
+            map_leaves(Tensor.copy_, vars(self._came), vars(self.env.send(self._captured_act())))
+            map_leaves(Tensor.copy_, vars(self.seen), vars(self._observe()))
+            self._captured_record()
+
+    def _act_on_copy(self) -> Tensor:
+        return self.act(self.seen)
+
+    def _record_copy(self) -> None:
+        self._finish_step(self._came)
+
+    def _finish_step(self, came: Rewards) -> None:
+        self.record(came)
+        self.position.copy_((self.position + 1) % self.horizon)
