@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from sequoia.core.errors import UsageError
 
@@ -21,6 +22,8 @@ class StepBudget:
     on_spend: Callable[[int], None] | None = None
     #: Hears that a loop over the environment is about to get its next observations.
     before_turn: Callable[[], None] | None = None
+    #: Returns that many shards, which from then on spend it. Only a training budget has this.
+    split: Callable[[int], Any] | None = None
 
     @property
     def left(self) -> int | None:

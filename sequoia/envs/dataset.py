@@ -40,6 +40,7 @@ class EnvDataset(IterableDataset[Observations]):
         self._max_episodes, self._episodes = _read_limit("max_episodes", max_episodes), 0
         self._feed = feed_of(env)
         self._next_seed: Seed = None
+        self._is_split = False
         #: The number of environments; None for a single one, whose data has no rows.
         self.batch_size = self._feed.batch_size
         vars(self).update(self._feed.descriptions)
@@ -89,10 +90,19 @@ class EnvDataset(IterableDataset[Observations]):
         self, *, seed: Seed = None, options: dict[str, Any] | None = None
     ) -> tuple[Observations, dict[str, Any]]:
         """Begin a new episode in every environment. It takes no step."""
+        self._refuse_if_split()
         self._refuse_if_used_up()
         seed = self._next_seed if seed is None else read_seed(seed, self.batch_size)
         self._next_seed = None
         return self._feed.reset(seed, options)
+
+    def split(self, count: int) -> Any:
+        """Hand the rows of a Setting's training environment over to `count` shards."""
+        if self._budget.split is None:
+            raise UsageError("Only the train_env of a Setting can be split into shards.")
+        shards = self._budget.split(count)
+        self._is_split = True
+        return shards
 
     def raise_if_faulty(self) -> None:
         """Raise the errors that could not be raised without waiting for the device."""
@@ -107,6 +117,7 @@ class EnvDataset(IterableDataset[Observations]):
         self._feed.close()
 
     def _begin(self) -> None:
+        self._refuse_if_split()
         # Not at construction, so that `seed` can still come first.
         if not self._feed.has_begun:
             self.reset()
@@ -122,6 +133,10 @@ class EnvDataset(IterableDataset[Observations]):
             raise UsageError(
                 f"max_episodes is {self._max_episodes:,}, and {self._episodes:,} have ended."
             )
+
+    def _refuse_if_split(self) -> None:
+        if self._is_split:
+            raise UsageError("The environment has been split. Its rows are in the shards now.")
 
     def _refuse_if_used_up(self) -> None:
         if self._budget.spent:

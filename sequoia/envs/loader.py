@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import torch
@@ -16,6 +16,9 @@ from sequoia.envs.dataset import EnvDataset, Step
 from sequoia.envs.feeds import DESCRIPTIONS
 from sequoia.envs.wrappers.base import Seed
 from sequoia.envs.wrappers.forms import TwoForms
+
+if TYPE_CHECKING:
+    from sequoia.settings.rl.sharding import Shards
 
 
 class GymDataLoader(TwoForms, DataLoader[Observations]):
@@ -87,6 +90,13 @@ class GymDataLoader(TwoForms, DataLoader[Observations]):
     ) -> tuple[Observations, dict[str, Any]]:
         """Begin a new episode in every environment. It takes no step."""
         return self.dataset.reset(seed=seed, options=options)
+
+    def split(self, count: int) -> "Shards":
+        """Hand its rows over to `count` shards, which can run in other processes.
+
+        They last for the rest of the run, and a later call returns the same ones.
+        """
+        return self.dataset.split(count)
 
     def render(self) -> Any:
         """Return what the environment renders."""

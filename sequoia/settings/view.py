@@ -39,6 +39,9 @@ class SettingView:
     log: Callable[..., None] = field(repr=False)
     #: `checkpoint()` says that `state_dict` is complete, and `fit` can be entered again from here.
     checkpoint: Callable[[], None] = field(repr=False)
+    #: `at_end(function)` has `function` called when the run ends, however it does. It is None
+    #: where a trained Method is only being loaded, and so will get no `fit`.
+    at_end: Callable[[Callable[[], Any]], Any] | None = field(default=None, repr=False)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # A Method that copies itself must go on sharing the run's log and captures.

@@ -190,6 +190,7 @@ def test_with_hidden_boundaries_the_view_is_the_same_for_any_tasks(name):
         options = {"dataset": "Pendulum-v1", "max_episode_steps": 2, "batch_size": 10}
         steps = 120 // len(tasks)
         SETTINGS[name](train_task_schedule=tasks, train_steps_per_task=steps, **options).apply(spy)
-        return dataclasses.replace(spy.view, capture=None, log=None, checkpoint=None), spy.budgets
+        hooks = ("capture", "log", "checkpoint", "at_end")
+        return dataclasses.replace(spy.view, **dict.fromkeys(hooks)), spy.budgets
 
     assert view_of([{"g": 1}, {"m": 3}]) == view_of([{}, {"l": 2}, {"g": 5}])

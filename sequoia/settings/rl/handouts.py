@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from typing import Any
 
 from sequoia.core.capture import Capturer
 from sequoia.core.seeding import derive_seed
@@ -36,6 +37,7 @@ def view_of(
     capturer: Capturer,
     log: Callable[..., None],
     checkpoint: Callable[[], None],
+    at_end: Callable[[Callable[[], Any]], Any] | None = None,
 ) -> SettingView:
     """Return the argument of `Method.configure`."""
     setting, assumptions = plan.setting, plan.setting.assumptions
@@ -56,4 +58,5 @@ def view_of(
         capture=capturer,
         log=log,
         checkpoint=checkpoint,
+        at_end=at_end,
     )

@@ -24,6 +24,7 @@ from sequoia.settings.rl.handouts import request_of, view_of
 from sequoia.settings.rl.plan import Phase, Plan
 from sequoia.settings.rl.reporting import curves_of, results_of
 from sequoia.settings.rl.resuming import PointsInFit, doubts_about, load_method_state
+from sequoia.settings.rl.sharding import Ledger, Shards, read_shard_count
 from sequoia.settings.rl.tally import Tally
 
 
@@ -41,9 +42,9 @@ class Run:
         self._listening: list[Monitor] = []
         self._keeper = next((each for each in monitors if isinstance(each, Keeper)), None)
         self._saved = self._keeper and self._keeper.saved
-        self._capturer = Capturer(
-            plan.setting.backend, plan.device, plan.train_steps // plan.batch_size
-        )
+        updates = round(plan.train_steps * method._update_rate(plan.setting.family.action_space))
+        batches = max(plan.train_steps // plan.batch_size, updates)
+        self._capturer = Capturer(plan.setting.backend, plan.device, batches)
         if self._saved:
             # Before `configure`, which reads the backend.
             self._capturer.load_state_dict(self._saved["capturer"])
@@ -56,6 +57,9 @@ class Run:
         self._valid_budget = StepBudget("validation", granted=0)
         self._points = PointsInFit(method, self._train_budget, self._offer_state)
         self._train_budget.before_turn = self._points.before_turn
+        self._ledger = Ledger(self._train_budget, self._clock, self._curves)
+        self._shards: Shards | None = None
+        self._train_budget.split = self._split
         self._fit_number = 0
         self._versions = describe_versions()
 
@@ -63,9 +67,9 @@ class Run:
         """Test the untrained Method, then train and test it phase by phase."""
         seed, results = derive_seed(self._setting.seed, "globals"), None
         try:
-            with seeded_globals(seed, self._plan.device), ExitStack() as open_envs:
-                self._open_envs(open_envs)
-                self._configure()
+            with seeded_globals(seed, self._plan.device), ExitStack() as at_end:
+                self._open_envs(at_end)
+                self._configure(at_end)
                 if self._saved:
                     self._resume(self._saved)
                 else:
@@ -82,17 +86,18 @@ class Run:
         finally:
             self._tell("on_end", results)
 
-    def _open_envs(self, open_envs: ExitStack) -> None:
+    def _open_envs(self, at_end: ExitStack) -> None:
         family, training = self._setting.family, request_of(self._plan, "train", self._clock)
         self._train = family.make(replace(training, advances_clock=True, scores=self._curves))
-        open_envs.callback(self._train.close)
+        at_end.callback(self._train.close)
         self._valid = family.make(request_of(self._plan, "valid", self._clock))
-        open_envs.callback(self._valid.close)
+        at_end.callback(self._valid.close)
         self._train_env = GymDataLoader(EnvDataset(self._train, self._train_budget))
         self._valid_env = GymDataLoader(EnvDataset(self._valid, self._valid_budget))
 
-    def _configure(self) -> None:
-        view = view_of(self._plan, self._train, self._capturer, self._log, self._points.mark)
+    def _configure(self, at_end: ExitStack) -> None:
+        hooks = self._log, self._points.mark, at_end.callback
+        view = view_of(self._plan, self._train, self._capturer, *hooks)
         spaces = [view.action_space]
         for env in (self._train, self._valid):
             spaces += [env.action_space, env.single_action_space]
@@ -119,7 +124,8 @@ class Run:
         self._announce_training()
         self._clock.enter(phase.start, phase.end)
         self._capturer.phase += 1
-        self._train.reset()
+        if self._shards is None:
+            self._train.reset()
         self._valid.reset()
         if assumptions.known_boundaries:
             self._method.on_task_switch(phase.task if assumptions.labels_in_training else None)
@@ -127,7 +133,9 @@ class Run:
         self._valid_budget.grant(phase.valid_steps)
 
     def _fit(self) -> None:
+        self._ledger.enter(self._phase)
         self._method.fit(self._train_env, self._valid_env)
+        self._ledger.close_all()
         self._train_budget.grant(0)
         self._valid_budget.grant(0)
         self._raise_if_faulty()
@@ -139,11 +147,20 @@ class Run:
         tally.test_returns.append(self._test())
         tally.periodic.fill(tally.test_returns[-1], before=self._phase.end + 1)
         with seeded_globals(0, self._plan.device), torch.no_grad():
-            share = self._method.dormant_share(self._train.observe())
+            seen = self._ledger.observations(self._plan.device) or self._train.observe()
+            share = self._method.dormant_share(seen)
         if share is not None and not 0 <= (share := float(share)) <= 1:
             raise UsageError(f"dormant_share must be from 0 to 1, or None, not {share}.")
         tally.dormant_shares.append(share)
         self._fit_number += 1
+
+    def _split(self, given: object) -> Shards:
+        count = read_shard_count(given, self._plan.batch_size, self._shards)
+        if self._shards is None:
+            self._shards = Shards(self._plan, self._ledger, count)
+            # Its copies would idle for the rest of the run, and a simulator may hold much.
+            self._train.close()
+        return self._shards
 
     def _before_steps(self, steps: int) -> None:
         """Test before `steps` steps that would pass a point of the `eval_every` grid."""
@@ -159,14 +176,14 @@ class Run:
         returns, steps = evaluate(
             self._method, setting.family, request, setting.test_episodes_per_task
         )
-        self._tally.add_test(self._train_budget.total_spent, returns, steps)
+        self._tally.add_test(self._ledger.settled_steps, returns, steps)
         self._tell("on_test", *self._tally.tests[-1])
         return returns
 
     def _log(self, **terms: Any) -> None:
         if is_recording():
             raise UsageError("Call `log` outside the captured function, whose Python runs once.")
-        steps = self._train_budget.total_spent
+        steps = self._ledger.settled_steps
         broken = self._tally.add_line(steps, terms)
         self._tell("on_log", self._tally.log[-1])
         # A blown-up simulation would be the cause of a broken loss, so it is reported first.
@@ -197,6 +214,9 @@ class Run:
         state = {name: part.state_dict() for name, part in self._parts.items()}
         with undoing_draws():
             state["method"] = self._method.state_dict()  # type: ignore[attr-defined]
+        if self._shards is not None:
+            # No receipt for a grant that is open now could reach a resumed run.
+            state["lost_steps"] = self._ledger.lost_steps + self._ledger.open_steps
         return state | {"fit": self._fit_number, "versions": self._versions}
 
     def _resume(self, state: dict[str, Any]) -> None:
@@ -214,6 +234,9 @@ class Run:
                 "uses in state_dict, or in a strategy's buffers, and run it anew.",
                 stacklevel=2,
             )
+        if "lost_steps" in state:
+            self._ledger.lost_steps = state["lost_steps"]
+            doubts.append("the episodes of its shards restarted from a new seed")
         if not self._train.is_native:
             for env in (self._train, self._valid):
                 env.restart(steps)
@@ -237,6 +260,12 @@ class Run:
 
     def _results(self) -> Results:
         steps = {"train": self._train_budget.total_spent, "valid": self._valid_budget.total_spent}
+        if lost := self._ledger.lost_steps:
+            steps["lost"] = lost
+            self._tally.notes.append(
+                f"{lost:,} of the training steps were granted to shards and lost with them, as "
+                "when a runner dies. They count against the budget, and no curve holds them."
+            )
         return results_of(
             self._plan, self._tally, self._curves, self._capturer, steps, self._versions
         )

@@ -1,0 +1,96 @@
+"""Acting in a batch of environments, for the learner itself or for a runner."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sequoia.core.capture import Capturer
+from sequoia.core.nested import map_leaves
+from sequoia.core.objects import Observations, Rewards
+from sequoia.core.seeding import RandomStream
+from sequoia.envs import GymDataLoader
+from sequoia.methods.appo.fragments import Fragments, padding
+from sequoia.methods.models.encoders import InputLayout
+from sequoia.methods.models.policy import Policy, Samples
+from sequoia.methods.stepper import Capture, Stepper
+
+
+class SamplingState(nn.Module):
+    """What a sampler carries from one fragment to the next."""
+
+    def __init__(self, rows: int, gamma: float, seed: int, device: torch.device) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.random = RandomStream(seed, device)
+        self.reward_sums = nn.Buffer(torch.zeros(rows, device=device))
+
+
+class Sampler(Stepper):
+    """Fills one fragment for each environment."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        layout: InputLayout,
+        state: SamplingState,
+        env: GymDataLoader,
+        horizon: int,
+        capture: Capture,
+    ) -> None:
+        super().__init__(env, policy.head, horizon, capture)
+        self.policy, self.layout, self.state = policy, layout, state
+        self._buffers = self._padding(horizon).map(lambda each: each.transpose(0, 1).contiguous())
+        self._buffers.is_real.fill_(True)
+
+    def sample(self) -> Fragments:
+        """Take `horizon` steps, or those that are left. The next call overwrites the result."""
+        steps = self.env.steps_left // self.env.num_envs
+        if steps >= self.horizon:
+            self.collect()
+            return self._buffers.map(lambda each: each.transpose(0, 1))
+        # A remainder runs once, which would not repay a capture.
+        eager = Capturer("eager", self.env.device)
+        short = Sampler(self.policy, self.layout, self.state, self.env, steps, eager).sample()
+        # As at a time limit: the last step bootstraps, and no trace runs into the padding.
+        short.truncated[:, -1] = True
+        parts = vars(short), vars(self._padding(self.horizon - steps))
+        return Fragments(**map_leaves(lambda *pair: torch.cat(pair, dim=1), *parts))
+
+    @torch.no_grad()
+    def act(self, observations: Observations) -> Tensor:
+        labels, masks = observations.task_labels, observations.action_mask
+        seen = Samples(self.layout(observations.x), labels, masks)
+        distribution = self.policy(seen)
+        actions = distribution.sample(self.state.random)
+        self._keep(
+            inputs=seen.inputs,
+            labels=labels,
+            masks=masks,
+            actions=actions,
+            log_probs=distribution.log_prob(actions),
+            outputs=distribution.packed(),
+        )
+        return self.policy.head.to_env(actions)
+
+    def record(self, came: Rewards) -> None:
+        assert came.terminated is not None
+        assert came.truncated is not None
+        sums = self.state.gamma * self.state.reward_sums + came.y
+        self.state.reward_sums.copy_(torch.where(came.terminated | came.truncated, 0, sums))
+        self._keep(
+            rewards=came.y,
+            reward_sums=sums,
+            terminated=came.terminated,
+            truncated=came.truncated,
+            next_inputs=self.layout(came.final_x),
+        )
+
+    def _keep(self, **parts: Any) -> None:
+        for name, values in parts.items():
+            if values is not None:
+                self.store(self._buffers[name], values)
+
+    def _padding(self, steps: int) -> Fragments:
+        rows = torch.zeros(self.env.num_envs, dtype=torch.int64, device=self.env.device)
+        return padding(self.policy, self.layout, steps, self.env.device).rows(rows)
