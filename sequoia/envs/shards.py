@@ -17,7 +17,6 @@ from sequoia.envs.budget import StepBudget
 from sequoia.envs.dataset import EnvDataset
 from sequoia.envs.family import EnvFamily, EnvRequest
 from sequoia.envs.loader import GymDataLoader
-from sequoia.envs.scored import ScoredEnv
 from sequoia.envs.scores import Scores, TrainingCurves
 from sequoia.envs.vector.faults import Unportable
 from sequoia.envs.vector.worker import pack, unpack
@@ -104,12 +103,12 @@ def sums_of(curves: TrainingCurves) -> dict[str, Tensor]:
 class _ShardDataset(EnvDataset):
     def __init__(self, index: int, family: EnvFamily, request: EnvRequest) -> None:
         assert isinstance(request.scores, TrainingCurves)
-        self._index, self._request = index, request
-        self._scores = _ScoresAcrossGrants(request.scores, request)
-        self._env: ScoredEnv = family.make(replace(request, scores=self._scores))
+        scores = _ScoresAcrossGrants(request.scores, request)
+        env = family.make(replace(request, scores=scores))
+        super().__init__(env, StepBudget("shard's", granted=0))
+        self._index, self._request, self._scores, self._env = index, request, scores, env
         self._last: Grant | None = None
         self._is_in_force = False
-        super().__init__(self._env, StepBudget("shard's", granted=0))
 
     def redeem(self, grant: Grant) -> None:
         self._check(grant)

@@ -12,6 +12,7 @@ import torch
 from sequoia import Method, UsageError
 from sequoia.settings.rl.tree import SETTINGS
 from tests.helpers import on_gpu
+from tests.loopback import local_ray, needs_ray
 
 GRAVITIES, STEPS, EPISODE, TEST_EPISODES = [2.0, 4.0, 8.0], 300, 5, 4
 # Tasks, whether boundaries are announced, and labels in training and in testing.
@@ -40,6 +41,9 @@ class Transition:
 
 
 class Spy(Method):
+    #: For each row, the steps that the clock has moved within a batch before that row steps.
+    clock_offsets = 0
+
     def configure(self, setting):
         self.view, self.events = setting, []
         self.fits, self.validations, self.tests, self.budgets = [], [], [], []
@@ -61,7 +65,9 @@ class Spy(Method):
                 env.send(env.action_space.sample())
 
     def probe(self, env, observations):
-        after, rewards, terminated, truncated, info = env.step(torch.zeros(env.num_envs, 1))
+        return self.transition(observations, *env.step(torch.zeros(env.num_envs, 1)))
+
+    def transition(self, observations, after, rewards, terminated, truncated, info):
         assert not info
         assert torch.equal(after.done, terminated | truncated)
         assert after.x.device == rewards.y.device == self.view.device
@@ -79,6 +85,48 @@ class Spy(Method):
         return np.zeros(action_space.shape)
 
 
+class ShardRunner:
+    def open(self, shard):
+        self.env = shard.open()
+
+    def step(self, grant):
+        self.env.redeem(grant)
+        observations = self.env.observe()
+        step = self.env.step(torch.zeros(self.env.num_envs, 1))
+        with pytest.raises(UsageError, match="budget"):
+            self.env.send(self.env.action_space.sample())
+        return observations, step, self.env.receipt()
+
+
+class ShardedSpy(Spy):
+    """Its rows are in two Ray actors. A grant is one step, so their clocks jump at each."""
+
+    def __init__(self, ray, runners):
+        self.ray, self.runners = ray, runners
+
+    def fit(self, train_env, valid_env):
+        self.events.append("fit")
+        self.budgets.append((train_env.steps_left, valid_env.steps_left))
+        self.train_env, shards = train_env, train_env.split(2)
+        if not self.fits:
+            self.ray.get([self.runners[each.index].open.remote(each) for each in shards])
+        rows = [each.num_envs for each in shards]
+        self.clock_offsets = np.repeat([0, rows[0]], rows)
+        self.fits.append([])
+        while train_env.steps_left:
+            if len(self.fits[-1]) == 1:
+                self.validations.append([self.probe(valid_env, each) for each in valid_env])
+            calls = [each.step.remote(shards.grant(i, 1)) for i, each in enumerate(self.runners)]
+            parts = []
+            for observations, step, receipt in self.ray.get(calls):
+                shards.settle(receipt)
+                parts.append(self.transition(observations, *step))
+            labels, gravity, done = zip(*map(dataclasses.astuple, parts), strict=True)
+            labels = None if labels[0] is None else torch.cat(labels)
+            self.fits[-1].append(Transition(labels, np.concatenate(gravity), torch.cat(done)))
+        assert shards.grant(0, 1) is shards.grant(1, 1) is None
+
+
 def assert_gravity(felt, expected):
     known = ~np.isnan(felt)
     np.testing.assert_allclose(felt[known], np.broadcast_to(expected, felt.shape)[known], atol=2e-3)
@@ -90,8 +138,24 @@ def assert_gravity(felt, expected):
 @pytest.mark.parametrize("name", CONTRACT)
 @pytest.mark.parametrize("dataset", ["Pendulum-v1", "gymnasium:Pendulum-v1"])
 def test_contract(dataset, name, batch, device):
+    check_contract(Spy(), dataset, name, batch, device)
+
+
+@needs_ray
+class TestWithTwoRunners:
+    @pytest.fixture(scope="class")
+    def runners(self):
+        with local_ray() as ray:
+            yield ray, [ray.remote(ShardRunner).remote() for _ in range(2)]
+
+    @pytest.mark.parametrize("name", CONTRACT)
+    @pytest.mark.parametrize("dataset", ["Pendulum-v1", "gymnasium:Pendulum-v1"])
+    def test_contract(self, runners, dataset, name):
+        check_contract(ShardedSpy(*runners), dataset, name, 21, "cpu")
+
+
+def check_contract(spy, dataset, name, batch, device):
     change, announced, train_labels, test_labels = CONTRACT[name]
-    spy = Spy()
     results = SETTINGS[name](
         dataset=dataset,
         train_task_schedule=[{"g": g} for g in GRAVITIES],
@@ -132,10 +196,11 @@ def test_contract(dataset, name, batch, device):
             return np.array(GRAVITIES)[labels.cpu()]
         if change == "smooth":
             return np.interp(step, [0, STEPS, 2 * STEPS], GRAVITIES)
-        return GRAVITIES[fit if each_task else step // STEPS]
+        return np.array(GRAVITIES)[fit if each_task else step // STEPS]
 
     for fit, (transitions, validation) in enumerate(zip(spy.fits, spy.validations, strict=True)):
-        steps = [*range(0, train, batch), *[batch] * len(validation)]
+        steps = [step + spy.clock_offsets for step in range(0, train, batch)]
+        steps += [batch] * len(validation)
         for step, each in zip(steps, [*transitions, *validation], strict=True):
             assert (each.labels is not None) == train_labels
             assert_gravity(each.gravity, expected_gravity(fit, step, each.labels))

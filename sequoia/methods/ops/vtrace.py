@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sequoia.methods.ops.returns import _summed_backwards
+from sequoia.methods.ops.returns import summed_backwards
 
 
 class VTrace(NamedTuple):
@@ -35,6 +35,6 @@ def vtrace(
     rho = log_ratios.clamp(max=0).exp()
     errors = rewards + gamma * torch.where(terminated, 0, next_values) - values
     discounts = gamma * ~(terminated | truncated)
-    corrections = _summed_backwards(rho * errors, discounts * trace_lambda * rho)
+    corrections = summed_backwards(rho * errors, discounts * trace_lambda * rho)
     next_corrections = torch.cat([corrections[1:], torch.zeros_like(corrections[:1])])
     return VTrace(values + corrections, rho * (errors + discounts * next_corrections))
