@@ -89,6 +89,8 @@ class RayConnection(ExitStack):
             "PYTHONUSERBASE": site.getuserbase(),
             "PYTHONPATH": os.pathsep.join(os.path.abspath(each) for each in sys.path),
             "RAY_USAGE_STATS_ENABLED": "0",
+            # Ray would lower its workers' priority, so that on a busy machine they seem to stall.
+            "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
             # With clusters allowed, Ray puts the machine's outward address in place of 127.0.0.1.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }

@@ -28,6 +28,8 @@ _SECONDS_TO_WAIT, _SECONDS_TO_CLOSE = 0.5, 3.0
 _SHORTEST_TIMEOUT, _TIMES_THE_SLOWEST = 30.0, 10
 # For a fragment whose length is not known yet, or that includes compiling.
 _SECONDS_FOR_A_FIRST_FRAGMENT = 600.0
+# In bytes. Ray would store a larger argument anew for each call.
+_LARGEST_INLINE_STATE = 90_000
 _ADVICE = "If its environments are only slow, raise appo.runner_timeout."
 
 
@@ -89,6 +91,7 @@ class Fleet(Source):
         tensors = {name: each.numpy(force=True) for name, each in policy.state_dict().items()}
         self.state = pickle.dumps(InferenceState(counts.version, counts.sampled, tensors))
         self._version = counts.version
+        self._pushed: Any = None
         self._tend_server()
 
     def collect(self) -> list[Delivery]:
@@ -127,6 +130,7 @@ class Fleet(Source):
         assignment = Assignment(
             shard=self.shards[runner.index],
             policy=copy.deepcopy(agent.learner.policy).to(torch.device("cpu")),
+            version=agent.counts.version,
             layout=agent.layout,
             horizon=hparams.horizon,
             gamma=hparams.gamma,
@@ -146,13 +150,19 @@ class Fleet(Source):
                 if runner.grant is not None:
                     runner.call("sample", runner.grant, self._fit, self._weights_for(runner))
 
-    def _weights_for(self, runner: RunnerLink) -> bytes | None:
+    def _weights_for(self, runner: RunnerLink) -> Any:
         """Return the state to push with a grant, or else name the server to pull it from."""
-        if self.server is not None and runner.server is not self.server.serving:
-            runner.server = self.server.serving
-            runner.actor.use_server.remote(runner.server)
-        pulls = self.server is not None and (runner.server is not None or runner.version >= 0)
-        return None if pulls or runner.version == self._version else self.state
+        if self.server is not None:
+            if runner.server is not self.server.serving:
+                runner.server = self.server.serving
+                runner.actor.use_server.remote(runner.server)
+            return None
+        if runner.version == self._version:
+            return None
+        if self._pushed is None:
+            is_small = len(self.state) < _LARGEST_INLINE_STATE
+            self._pushed = self.state if is_small else ray.put(self.state)
+        return self._pushed
 
     def _receive(self, runner: RunnerLink) -> list[Answer]:
         packed = runner.answer()

@@ -44,6 +44,7 @@ class Assignment:
 
     shard: Shard
     policy: Policy
+    version: int
     layout: InputLayout
     horizon: int
     gamma: float
@@ -84,7 +85,7 @@ class Runner:
             given.policy, given.layout, self._state, self._env, given.horizon, self._capturer
         )
         self._tensors = given.policy.state_dict()
-        self._version = -1
+        self._version = given.version
         self._server: Any = None
 
     def use_server(self, server: Any) -> None:

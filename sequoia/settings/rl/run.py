@@ -24,7 +24,7 @@ from sequoia.settings.rl.handouts import request_of, view_of
 from sequoia.settings.rl.plan import Phase, Plan
 from sequoia.settings.rl.reporting import curves_of, results_of
 from sequoia.settings.rl.resuming import PointsInFit, doubts_about, load_method_state
-from sequoia.settings.rl.sharding import Ledger, Shards, read_shard_count
+from sequoia.settings.rl.sharding import LOST_STEPS_NOTE, Ledger, Shards, read_shard_count
 from sequoia.settings.rl.tally import Tally
 
 
@@ -262,10 +262,7 @@ class Run:
         steps = {"train": self._train_budget.total_spent, "valid": self._valid_budget.total_spent}
         if lost := self._ledger.lost_steps:
             steps["lost"] = lost
-            self._tally.notes.append(
-                f"{lost:,} of the training steps were granted to shards and lost with them, as "
-                "when a runner dies. They count against the budget, and no curve holds them."
-            )
+            self._tally.notes.append(LOST_STEPS_NOTE.format(lost))
         return results_of(
             self._plan, self._tally, self._curves, self._capturer, steps, self._versions
         )

@@ -23,6 +23,10 @@ from sequoia.settings.rl.reporting import curves_of
 #: The batched steps that a shard may hold unsettled. With many more, shards could work far apart
 #: on the task clock, and so train on several tasks at once.
 MOST_UNSETTLED_STEPS = 512
+LOST_STEPS_NOTE = (
+    "{:,} of the training steps were granted to shards and lost with them, as when a runner dies. "
+    "They count against the budget, and no curve holds them."
+)
 
 
 class Ledger:

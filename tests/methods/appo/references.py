@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from sequoia.methods.appo import APPO
+from sequoia.methods import APPO
 from sequoia.methods.strategies import Strategy
 
 

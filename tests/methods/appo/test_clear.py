@@ -3,8 +3,7 @@ import torch
 from torch.distributions import Categorical, kl_divergence
 
 from sequoia import UsageError
-from sequoia.methods import PPO, Replay
-from sequoia.methods.appo import CLEAR
+from sequoia.methods import CLEAR, PPO, Replay
 from sequoia.settings import ContinualRLSetting, DiscreteTaskAgnosticRLSetting
 from sequoia.settings.rl.tree import SETTINGS
 from tests.helpers import small

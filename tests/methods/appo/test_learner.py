@@ -9,8 +9,7 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal, kl_divergence
 
-from sequoia.methods import Reset, ShrinkPerturb
-from sequoia.methods.appo import APPO
+from sequoia.methods import APPO, Reset, ShrinkPerturb
 from sequoia.methods.appo.fragments import Batcher, CircularBuffer
 from sequoia.methods.appo.networks import TwoOptimizers
 from sequoia.methods.appo.training import Trainer
@@ -145,8 +144,12 @@ class TargetWatcher(Monitor):
 
 @pytest.mark.parametrize(
     ("options", "every"),
-    [({}, 4), ({"buffer_batches": 2}, 2), ({"target_interval": 192}, 3)]
-    + [({"target_interval": 192, "batch_uses": 1}, 6)],
+    [
+        ({}, 4),
+        ({"buffer_batches": 2}, 2),
+        ({"target_interval": 192}, 3),
+        ({"target_interval": 192, "batch_uses": 1}, 6),
+    ],
 )
 def test_the_target_refreshes_by_trained_steps(options, every):
     watcher = TargetWatcher(appo(**options))

@@ -4,7 +4,7 @@ from statistics import fmean
 
 import pytest
 
-from sequoia.methods.appo import APPO, CLEAR
+from sequoia.methods import APPO, CLEAR
 from sequoia.settings import DiscreteTaskAgnosticRLSetting, IncrementalRLSetting
 from tests.loopback import local_ray, needs_ray
 
@@ -17,9 +17,9 @@ def _cluster():
         yield
 
 
-def final_return(seed, dataset="CartPole-v1", **options):
+def final_return(seed, steps, dataset="CartPole-v1", **options):
     setting = IncrementalRLSetting(
-        dataset=dataset, nb_tasks=1, train_steps_per_task=10**6, seed=seed
+        dataset=dataset, nb_tasks=1, train_steps_per_task=steps, seed=seed
     )
     score = setting.apply(APPO(num_runners=2, **options)).objective
     print(dataset, options, f"seed {seed}: {score:.0f}", flush=True)
@@ -27,7 +27,7 @@ def final_return(seed, dataset="CartPole-v1", **options):
 
 
 def test_it_reaches_450_on_four_of_five_seeds():
-    assert sum(final_return(seed) >= 450 for seed in range(5)) >= 4
+    assert sum(final_return(seed, 1_000_000) >= 450 for seed in range(5)) >= 4
 
 
 @pytest.mark.parametrize(
@@ -36,11 +36,11 @@ def test_it_reaches_450_on_four_of_five_seeds():
     ids=lambda options: next(iter(options)),
 )
 def test_each_variant_learns(options):
-    assert final_return(0, **options) >= 450
+    assert final_return(0, 600_000, **options) >= 450
 
 
 def test_it_learns_continuous_actions():
-    assert final_return(0, "Pendulum-v1", lr="linear(0.002,0)", batch_uses=4, ent_coef=0) >= -250
+    assert final_return(0, 1_000_000, "Pendulum-v1", lr="linear(0.002,0)", batch_uses=4, ent_coef=0) >= -250
 
 
 def test_clear_ends_far_above_plain_appo_with_hidden_boundaries():

@@ -13,8 +13,7 @@ from sequoia import UsageError
 from sequoia.cli.main import main
 from sequoia.core import ray_cluster
 from sequoia.experiments import load_method, run_in_folder
-from sequoia.methods import check_method
-from sequoia.methods.appo import APPO, CLEAR
+from sequoia.methods import APPO, CLEAR, check_method
 from sequoia.methods.strategies.strategy import STRATEGIES
 from sequoia.results import Results
 from sequoia.settings import (

@@ -155,7 +155,7 @@ def test_training_outlives_its_server_and_its_runners(ray, tmp_path, monkeypatch
             os.kill(pids["server"], signal.SIGKILL)
         elif "after" not in seen and server.restarts and server.serving:
             seen["after"] = pickle.loads(ray.get(server.actor.pull.remote(-1))).version
-            # Stopped first, so that it dies with a grant.
+            # It has answered already. Ask again, so that it dies with its grant unanswered.
             os.kill(pids["first"], signal.SIGSTOP)
             first.call("sample", first.grant, 1, None)
             os.kill(pids["first"], signal.SIGKILL)
@@ -201,7 +201,9 @@ def test_a_server_never_goes_back():
 def test_runners_begin_a_task_with_the_weights_that_a_strategy_gave_it(
     ray, state_server, monkeypatch
 ):
-    method = appo(witness := Witness(), Reset(), num_runners=1, state_server=state_server)
+    # Too large to go inside a call.
+    wide = {"hidden": [160, 160], "lr": 0.001}
+    method = appo(witness := Witness(), Reset(), num_runners=1, state_server=state_server, **wide)
     grants, versions = spy(monkeypatch)
     log = small(dataset="Pendulum-v1", train_steps_per_task=96).apply(method).train_log
     first_of_task = witness.fresh[[each.start for each in grants].index(96)]

@@ -8,3 +8,6 @@ packnet: {retrain: 0.5}
 l2_init: {strength: 0.0003}
 shrink_perturb: {strength: 0.1}
 redo: {threshold: 0.35}
+sb3_ppo: {learning_rate: 0.002, ent_coef: 0.1, batch_size: 512, n_epochs: 4, vf_coef: 0.25, normalize_rewards: true}
+appo: {lr: 0.002, ent_coef: 0.1, batch_uses: 4}
+appo+clear: {share: 0.5, policy_cloning: 0.3}
