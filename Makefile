@@ -24,7 +24,7 @@ baselines: .venv/.run
 test: .venv/.dev
 	$(BIN)/pytest -n 2 $(ARGS)
 
-test-slow: .venv/.dev
+test-slow: .venv/.all
 	$(BIN)/pytest -n 2 -m slow -rP $(ARGS)
 
 lint: .venv/.dev
@@ -33,12 +33,16 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-perf: .venv/.perf
+perf: .venv/.all
 	$(BIN)/python -m perf.against_sb3
 	$(BIN)/python -m perf.memory
 	$(BIN)/python -m perf.scaling
 	$(BIN)/python -m perf.jobs
 	$(BIN)/python -m perf.leaderboard
+	$(BIN)/python -m perf.suites
+	$(BIN)/python -m perf.off_policy
+	$(BIN)/python -m perf.runners
+	$(BIN)/python -m perf.against_rllib
 
 gpu-check:
 	$(GPU_PYTHON) -m pytest -q -m gpu $(ARGS)
@@ -51,6 +55,10 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
-.venv/.dev .venv/.perf: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/.run
+
+.venv/.all: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,metaworld,minatar,atari]'
+	touch $@ .venv/.dev .venv/.run

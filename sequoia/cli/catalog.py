@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,12 +13,14 @@ from rich.table import Table
 
 from sequoia.cli import flags
 from sequoia.core.errors import UsageError
+from sequoia.core.extras import EXTRAS, install_command, is_installed
 from sequoia.core.method import Method
 from sequoia.core.names import fold, resolve_name
 from sequoia.core.options import as_json
 from sequoia.core.yaml_files import is_path
 from sequoia.envs.native import NATIVE_ENVS, Dynamics
 from sequoia.envs.native.dynamics import Attribute
+from sequoia.envs.suites import SUITES, ids_in
 from sequoia.experiments.certify.text import certificate_text
 from sequoia.experiments.config_files import choose_method
 from sequoia.methods.registry import METHODS, Registry
@@ -28,12 +31,12 @@ from sequoia.settings.rl.tree import SETTINGS
 
 
 def list_all() -> None:
-    """Print every Setting, benchmark, Method, strategy and environment."""
+    """Print every Setting, benchmark, Method, strategy, environment, suite and extra."""
     _print_table(["Setting", ""], ([name, _headline(each)] for name, each in SETTINGS.items()))
     _print_table(
-        ["Benchmark", "", "Certificate"],
+        ["Benchmark", "", "Certificate", "Extra"],
         (
-            [each.name, each.description, _standing(each)]
+            [each.name, each.description, _standing(each), _needs(each.extras)]
             for each in map(_benchmark, benchmark_names())
         ),
     )
@@ -48,19 +51,33 @@ def list_all() -> None:
             for name, each in NATIVE_ENVS.items()
         ),
     )
+    _print_table(
+        ["Suite", "", "For example"],
+        ([name, each.description, f"{name}/{each.example}"] for name, each in SUITES.items()),
+    )
+    _print_table(
+        ["Extra", "Installed", "To install it, in a clone"],
+        (
+            [name, "yes", ""] if is_installed(name) else [name, "no", install_command(name)]
+            for name in EXTRAS
+        ),
+    )
 
 
 def describe(name: str) -> None:
     """Print what there is to know of one name, or of a benchmark's file."""
     if not (is_path(name) or ":" in name or "+" in name):
         known = [*SETTINGS, *benchmark_names(), *METHODS.names(), *STRATEGIES.names(), *NATIVE_ENVS]
-        name = resolve_name(name, known, "name")
+        name = resolve_name(name, [*known, *SUITES], "name")
     if name in SETTINGS:
         _describe_setting(SETTINGS[name])
     elif name in benchmark_names() or is_path(name):
         _describe_benchmark(_benchmark(name))
     elif name in STRATEGIES.names():
         _describe_strategy(STRATEGIES.find(name))
+    elif name in SUITES:
+        print(f"{name}\n{SUITES[name].description}\n")
+        print(textwrap.fill(f"Datasets: {', '.join(ids_in(name))}", 100, break_on_hyphens=False))
     elif name in NATIVE_ENVS:
         _describe_environment(name, NATIVE_ENVS[name])
     else:
@@ -99,11 +116,20 @@ def _describe_strategy(strategy: type[Strategy]) -> None:
 def _describe_benchmark(benchmark: Benchmark) -> None:
     limit = benchmark.max_episode_steps or "the environment's own"
     print(f"{benchmark.name}\n{benchmark.description}\n")
-    print(f"Dataset: {as_json(benchmark.dataset)}\nEpisode limit: {limit}")
-    print(f"Tasks: {len(benchmark.tasks)}, of {benchmark.train_steps_per_task:,} steps each")
+    dataset = as_json(benchmark.dataset)
+    names = ", ".join(map(str, dataset)) if isinstance(dataset, list) else dataset
+    print(f"Dataset: {names}\nEpisode limit: {limit}")
+    for extra in benchmark.extras:
+        remedy = f"not installed. In a clone, run: {install_command(extra)}"
+        print(f"Extra: {extra}, {'installed' if is_installed(extra) else remedy}")
+    cycles = f", for {benchmark.cycles} cycles" if benchmark.cycles > 1 else ""
+    steps = f"{benchmark.train_steps_per_task:,} steps each{cycles}"
+    print(f"Tasks: {len(benchmark.tasks)}, of {steps}")
+    unit = "success rate" if benchmark.score == "success" else "return"
+    print(f"Score: {unit}")
     if benchmark.random_score and benchmark.solved_score:
         low, high = map(_span, (benchmark.random_score, benchmark.solved_score))
-        print(f"Normalised score: 0 at a return of {low}, and 1 at {high}")
+        print(f"Normalised score: 0 at a {unit} of {low}, and 1 at {high}")
     print(f"Fingerprint: {benchmark.fingerprint}")
     if benchmark.presets:
         _print_table(
@@ -111,7 +137,7 @@ def _describe_benchmark(benchmark: Benchmark) -> None:
             (
                 [
                     name,
-                    ", ".join(f"{key} {value}" for key, value in options.items()),
+                    ", ".join(f"{key} {_plain(value)}" for key, value in options.items()),
                     "untuned" if name in benchmark.untuned else "tuned",
                 ]
                 for name, options in benchmark.presets.items()
@@ -121,7 +147,10 @@ def _describe_benchmark(benchmark: Benchmark) -> None:
         print(certificate_text(certificate))
     else:
         stale = " Its certificate is of another definition." if benchmark.certificate else ""
-        print(f"Not certified.{stale} `sequoia certify` measures it.")
+        how = "`sequoia certify` measures it."
+        if benchmark.random_score is None:
+            how = "A certificate needs normalised scores, and it has none."
+        print(f"Not certified.{stale} {how}")
 
 
 def _benchmark(name: str) -> Benchmark:
@@ -134,6 +163,14 @@ def _standing(benchmark: Benchmark) -> str:
     if (certificate := benchmark.valid_certificate) is None:
         return "not certified"
     return benchmark.measures if certificate["earned"] else f"fails {benchmark.measures}"
+
+
+def _needs(extras: Iterable[str]) -> str:
+    return ", ".join(name if is_installed(name) else f"{name} (missing)" for name in extras)
+
+
+def _plain(value: Any) -> str:
+    return f"[{', '.join(map(_plain, value))}]" if isinstance(value, list) else str(value)
 
 
 def _span(scores: Sequence[float]) -> str:
@@ -176,9 +213,12 @@ def _headline(described: type) -> str:
 def _headline_in(registry: Registry[Any], name: str) -> str:
     # One broken package must not hide the others.
     try:
-        return _headline(registry.find(name))
+        found = registry.find(name)
     except UsageError as error:
         return str(error)
+    extra = getattr(found, "extra", None)
+    needs = f" Extra: {_needs([extra])}." if isinstance(extra, str) and extra in EXTRAS else ""
+    return _headline(found) + needs
 
 
 def _applies(name: str, setting: type[RLSetting]) -> bool:

@@ -27,11 +27,12 @@ _COMMAND = flags.Command(
 
 
 def evaluate(arguments: list[str]) -> None:
-    """Print each task's mean test return, beside the one that the run stored."""
+    """Print each task's mean test score, beside the one that the run stored."""
     if (given := read_arguments(arguments, _COMMAND)) is None:
         return
     from sequoia.experiments.loading import evaluate_run
     from sequoia.experiments.run_folder import RESULTS, load_results
+    from sequoia.results.units import mean_score_name
 
     folder, options = given
     names = ("seed", "test_episodes_per_task", "method", "device")
@@ -43,7 +44,9 @@ def evaluate(arguments: list[str]) -> None:
 
     largest = max(abs(score) for column in columns.values() for score in column)
     decimals = max(1, 2 - math.floor(math.log10(largest or 1)))
-    print(f"{'mean test return':<18}" + "".join(f"{name:>12}" for name in columns))
+    print(
+        f"{mean_score_name(tested.score, 'test'):<18}" + "".join(f"{name:>12}" for name in columns)
+    )
     rows = [*(f"task {task}" for task in range(len(tested.scores))), "mean"]
     for row, *scores in zip(rows, *columns.values(), strict=True):
         print(f"{row:<18}" + "".join(f"{score:z12.{decimals}f}" for score in scores))

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from sequoia.core.options import Options, option
 
 Backend = Literal["auto", "eager", "compile", "graph", "recorded"]
+Score = Literal["return", "success"]
 
 DEFAULT_DATASET = "CartPole-v1"
 DEFAULT_NB_TASKS = 5
@@ -26,7 +27,7 @@ class RLSettingOptions(Options):
     )
     dataset: Any = option(
         None,
-        "A Gymnasium id, or one for each task. `sequoia list` names those that run natively. "
+        "A Gymnasium id, or one for each task. `sequoia list` names the native ones and suites. "
         f"Unset: the benchmark's, or {DEFAULT_DATASET}.",
     )
     nb_tasks: int | None = option(
@@ -41,6 +42,13 @@ class RLSettingOptions(Options):
         f"Unset: the spacing of the schedule's steps, or {DEFAULT_STEPS_PER_TASK:,}.",
         at_least=1,
     )
+    cycles: int | None = option(
+        None,
+        "Passes through the tasks, each with the whole budget. A task keeps its label. "
+        "Unset: the benchmark's, or 1.",
+        at_least=1,
+        at_most=MOST_TASKS,
+    )
     valid_steps_per_task: int | None = option(
         None, "The cap on validation transitions for each task. Unset: 10% of training.", at_least=0
     )
@@ -49,6 +57,11 @@ class RLSettingOptions(Options):
         "Test episodes for each task, at each evaluation.",
         at_least=1,
         at_most=MOST_ROWS,
+    )
+    score: Score | None = option(
+        None,
+        "What an episode scores: its return, or success, which is 1 if any step's info had a true "
+        "`success` or `is_success`. Unset: the benchmark's, or return.",
     )
     eval_every: int | None = option(
         None, "Training steps between extra tests on all tasks. Unset: none.", at_least=1

@@ -1,5 +1,7 @@
 """Checking a Method's actions before an environment takes them."""
 
+from typing import TypeGuard
+
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -25,9 +27,14 @@ class ActionGuard:
         self._space, self._rows, self._device = single_space, rows, device
         self._shape = tuple(self._low.shape) if rows is None else (rows, *self._low.shape)
         self._strayed = torch.zeros(self._shape, dtype=torch.bool, device=device)
+        self._host_bounds = (
+            tuple(bounds) if device.type == "cpu" and not self._is_unbounded else None
+        )
 
     def admit(self, given: object) -> Tensor:
         """Return `given` as the tensor that the environment takes."""
+        if self._is_plainly_valid(given):
+            return given
         actions = self._as_tensor(getattr(given, "y_pred", given))
         if actions.shape != self._shape:
             layout = "" if self._rows is None else " a row for each environment"
@@ -61,6 +68,17 @@ class ActionGuard:
         if self._strayed.any():
             row = self._first_row(self._strayed)
             raise UsageError(f"A captured function's action{_in(row)} was outside {self._space}.")
+
+    def _is_plainly_valid(self, given: object) -> TypeGuard[Tensor]:
+        """Pass the usual actions in NumPy, whose small operations cost a fifth of torch's."""
+        if self._host_bounds is None or type(given) is not Tensor or is_recording():
+            return False
+        if given.dtype != self._dtype or not given.is_cpu or given.requires_grad:
+            return False
+        values, (low, high) = given.numpy(), self._host_bounds
+        return values.shape == self._shape and (
+            np.count_nonzero((values >= low) & (values <= high)) == values.size
+        )
 
     def _first_row(self, marked: Tensor) -> int | None:
         return None if self._rows is None else int(marked.nonzero()[0, 0])

@@ -5,32 +5,41 @@ from typing import Any
 import gymnasium
 
 from sequoia.core.errors import UsageError, shown
+from sequoia.core.extras import is_installed
 from sequoia.core.names import resolve_name
+from sequoia.core.setting_options import Score
 from sequoia.envs.family import EnvFamily
 from sequoia.envs.native import NATIVE_ENVS
 from sequoia.envs.native.family import NativeFamily
+from sequoia.envs.suites import resolve_id, suite_of
 
 
 def read_dataset(given: Any) -> Any:
     """Return an id as it is registered, a factory, or a tuple of those with one for each task."""
-    if isinstance(given, str) and len(ids := given.strip("[] ").replace(",", " ").split()) > 1:
-        given = ids
+    if isinstance(given, str):
+        ids = given.strip("[] ").replace(",", " ").split()
+        given = ids if ids[1:] or given.lstrip().startswith("[") else given
     if isinstance(given, list | tuple) and given:
         return tuple(_read_entry(entry) for entry in given)
     return _read_entry(given)
 
 
-def family_of(dataset: Any, max_episode_steps: int | None) -> EnvFamily:
+def family_of(dataset: Any, max_episode_steps: int | None, score: Score = "return") -> EnvFamily:
     """Return the family of a dataset that has been read. A native one is preferred."""
     if isinstance(dataset, str) and dataset in NATIVE_ENVS:
+        if score == "success":
+            raise UsageError(f"score is success, but {dataset} reports none. Use return.")
         return NativeFamily(dataset, max_episode_steps)
     # A native run has no use for the wrappers and the workers.
     from sequoia.envs.adapter.family import GymnasiumFamily
 
-    return GymnasiumFamily(dataset, max_episode_steps)
+    return GymnasiumFamily(dataset, max_episode_steps, score)
 
 
 def _read_entry(given: Any) -> Any:
+    if suite := suite_of(given):
+        # Without its extra, it can still be listed. Making it says what to install.
+        return resolve_id(given) if is_installed(suite) else given
     if isinstance(given, str):
         # Gymnasium imports the module before the colon, which may be what registers the id.
         if ":" in given or given in gymnasium.registry:

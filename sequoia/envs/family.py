@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch
 from gymnasium import Space
 
+from sequoia.core.setting_options import Score
 from sequoia.envs.scored import ScoredEnv
 from sequoia.envs.scores import Scores
 from sequoia.envs.task_sources import TaskClock
@@ -39,6 +40,8 @@ class EnvFamily(ABC):
     observation_space: Space
     action_space: Space
     max_episode_steps: int | None
+    #: What its environments give their `Scores` for an episode.
+    score: Score = "return"
     #: The number of tasks of a Setting that gives neither that nor a schedule.
     default_nb_tasks: int
     #: How many test episodes may run side by side.

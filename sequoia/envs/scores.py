@@ -8,12 +8,15 @@ from torch import Tensor, nn
 from sequoia.envs.task_sources import TaskClock
 from sequoia.envs.tasks import TaskSchedule
 
-_CURVE_POINTS_PER_TASK = 25
+_CURVE_POINTS_PER_STAGE = 25
 _FEWEST_CURVE_POINTS, _MOST_CURVE_POINTS = 100, 1000
 
 
 class Scores(nn.Module):
-    """Hears of each step's episode totals, and keeps none of them."""
+    """Hears of episodes' totals, and keeps none of them.
+
+    Where the score is the success rate, an episode's return here is 1 or 0.
+    """
 
     def record(self, labels: Tensor, returns: Tensor, lengths: Tensor, ended: Tensor) -> None:
         """Take each row's totals so far. They are final in the rows that have `ended`."""
@@ -27,10 +30,10 @@ class TrainingCurves(Scores):
 
     def __init__(self, schedule: TaskSchedule, clock: TaskClock, *, stepwise: bool) -> None:
         super().__init__()
-        self.clock, self.stepwise = clock, stepwise
+        self.clock, self.stepwise, self._repeats = clock, stepwise, schedule.cycles > 1
         self.starts = nn.Buffer(torch.tensor(schedule.starts), persistent=False)
         self.nb_tasks, self.total_steps = len(schedule.tasks), schedule.total_steps
-        points = max(_CURVE_POINTS_PER_TASK * self.nb_tasks, _FEWEST_CURVE_POINTS)
+        points = max(_CURVE_POINTS_PER_STAGE * len(schedule.starts), _FEWEST_CURVE_POINTS)
         points = min(points, _MOST_CURVE_POINTS)
         # A tensor, so that runs with other budgets can share compiled code.
         stretch = torch.tensor([math.ceil(self.total_steps / points)])
@@ -41,7 +44,8 @@ class TrainingCurves(Scores):
     def record(self, labels: Tensor, returns: Tensor, lengths: Tensor, ended: Tensor) -> None:
         if self.stepwise:
             first_steps = self.clock.steps - (lengths - 1) * len(lengths)
-            ended = ended & (first_steps >= self.starts.index_select(0, labels))
+            stages = self.clock.stage(self.starts) if self._repeats else labels
+            ended = ended & (first_steps >= self.starts.index_select(0, stages))
         cells = self.clock.steps // self.stretch * self.nb_tasks + labels
         # A GPU adds in no fixed order. Sums of float32 values have room to be exact in float64,
         # so the order does not show.

@@ -27,6 +27,10 @@ class TaskClock(nn.Module):
     def advance(self, steps: int) -> None:
         self.steps.copy_(torch.minimum(self.steps + steps, self.last_step))
 
+    def stage(self, starts: Tensor) -> Tensor:
+        """Return the place of the last of `starts` that has been reached."""
+        return (starts <= self.steps).sum(0, keepdim=True) - 1
+
 
 class TaskSource(nn.Module):
     """Gives labels and attribute values for each row, or once where all rows share them."""
@@ -61,11 +65,12 @@ class StepwiseTasks(TaskSource):
 
     def __init__(self, schedule: TaskSchedule, clock: TaskClock) -> None:
         super().__init__(schedule)
-        self.clock = clock
+        self.clock, self._repeats = clock, schedule.cycles > 1
         self.starts = nn.Buffer(torch.tensor(schedule.starts), persistent=False)
 
     def labels(self) -> Tensor:
-        return (self.starts <= self.clock.steps).sum(0, keepdim=True) - 1
+        stage = self.clock.stage(self.starts)
+        return stage % len(self.table) if self._repeats else stage
 
 
 class SmoothTasks(StepwiseTasks):
@@ -73,12 +78,13 @@ class SmoothTasks(StepwiseTasks):
 
     def __init__(self, schedule: TaskSchedule, clock: TaskClock) -> None:
         super().__init__(schedule, clock)
-        rises = self.table.diff(dim=0, append=self.table[-1:])
+        rises = self.table.repeat(schedule.cycles, 1).diff(dim=0, append=self.table[-1:])
         self.slopes = nn.Buffer(rises / torch.tensor(schedule.spans)[:, None], persistent=False)
 
     def values(self, labels: Tensor) -> Tensor:
-        elapsed = self.clock.steps - self.starts.index_select(0, labels)
-        return super().values(labels) + elapsed[:, None] * self.slopes.index_select(0, labels)
+        stage = self.clock.stage(self.starts) if self._repeats else labels
+        elapsed = self.clock.steps - self.starts.index_select(0, stage)
+        return super().values(labels) + elapsed[:, None] * self.slopes.index_select(0, stage)
 
 
 class FixedTasks(TaskSource):

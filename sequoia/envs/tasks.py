@@ -16,7 +16,10 @@ _NAME = "train_task_schedule"
 
 @dataclass(frozen=True)
 class TaskSchedule:
-    """The tasks, and the training step at which each starts."""
+    """The tasks, and the training step at which each stage starts.
+
+    A stage is one visit to a task. The stages go through the tasks in order, for whole cycles.
+    """
 
     tasks: tuple[Any, ...]
     starts: tuple[int, ...]
@@ -24,11 +27,20 @@ class TaskSchedule:
 
     def task_at(self, step: int) -> int:
         """Return the task that has started last, once `step` steps have been taken."""
-        return bisect.bisect_right(self.starts, step) - 1
+        return (bisect.bisect_right(self.starts, step) - 1) % len(self.tasks)
+
+    @property
+    def cycles(self) -> int:
+        return len(self.starts) // len(self.tasks)
+
+    @property
+    def labels(self) -> list[int]:
+        """The task of each stage."""
+        return list(range(len(self.tasks))) * self.cycles
 
     @property
     def spans(self) -> list[int]:
-        """The steps from each task's start to the next task's, or to the end."""
+        """The steps from each stage's start to the next stage's, or to the end."""
         ends = [*self.starts[1:], self.total_steps]
         return [end - start for start, end in zip(self.starts, ends, strict=True)]
 

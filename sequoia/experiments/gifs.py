@@ -70,7 +70,8 @@ def film(
         reel = _Reel(page, [request.schedule.tasks[task] for task in page])
         with seeded_globals(derive_seed(request.seed, "globals"), plan.device), torch.no_grad():
             scores = play(method, plan.setting.family, request, torch.tensor(page), reel.watch)
-        content = reel.gif(scores.returns.tolist(), scores.lengths.tolist())
+        ends = [_outcome(each, plan.setting.family.score) for each in scores.returns.tolist()]
+        content = reel.gif(ends, scores.lengths.tolist())
         paths.append(folder / _file_name(page, count))
         with explaining_failure(folder, RunError):
             folder.mkdir(parents=True, exist_ok=True)
@@ -92,6 +93,12 @@ def _request(plan: Plan, seed: int | None) -> EnvRequest:
     seed = derive_seed(read_seed(plan, seed), "gif")
     request = request_of(plan, "test", TaskClock())
     return replace(request, seed=seed, task_change="fixed", num_workers=0)
+
+
+def _outcome(figure: float, score: str = "return") -> str:
+    if score == "success":
+        return "success" if figure else "failure"
+    return f"return {figure:z,.0f}" if abs(figure) >= 100 else f"return {figure:z.3g}"
 
 
 def _file_name(page: list[int], count: int) -> str:
@@ -131,17 +138,17 @@ class _Reel:
             if len(self._frames) == MOST_FRAMES:
                 self._frames, self._stride = self._frames[::2], 2 * self._stride
 
-    def gif(self, returns: list[float], lengths: list[int]) -> bytes:
-        """Return the file. An episode that has ended stands still, under its final return."""
+    def gif(self, outcomes: list[str], lengths: list[int]) -> bytes:
+        """Return the file. An episode that has ended stands still, under its outcome."""
         font, images = ImageFont.load_default(13), []
         ends = [
-            self._tile(shot(), row, returns[row], True, font) for row, shot in self._latest.items()
+            self._tile(shot(), row, outcomes[row], True, font) for row, shot in self._latest.items()
         ]
         for index, frame in enumerate(self._frames):
             tiles = list(ends)
             for row, (shot, so_far) in enumerate(frame):
                 if index * self._stride < lengths[row]:
-                    tiles[row] = self._tile(shot(), row, so_far, False, font)
+                    tiles[row] = self._tile(shot(), row, _outcome(so_far), False, font)
             images.append(_tiled(tiles))
         images.append(_tiled(ends))
         seconds = min(self._stride * self._seconds, _MOST_SECONDS / len(images))
@@ -150,7 +157,7 @@ class _Reel:
         return _encoded(images, [*durations, round(1000 * _PAUSE_SECONDS)])
 
     def _tile(
-        self, picture: Image.Image, row: int, score: float, has_ended: bool, font: Any
+        self, picture: Image.Image, row: int, outcome: str, has_ended: bool, font: Any
     ) -> Image.Image:
         width, height = self._size
         tile = Image.new("RGB", (width, height + _LABEL_HEIGHT), "#f5f3ec")
@@ -158,9 +165,8 @@ class _Reel:
         tile.paste(picture, corner)
         pen, ink = ImageDraw.Draw(tile), "white" if has_ended else "black"
         pen.rectangle((0, 0, width, _LABEL_HEIGHT - 1), "#1e1e24" if has_ended else "#dcd9cf")
-        figure = f"{score:z,.0f}" if abs(score) >= 100 else f"{score:z.3g}"
         pen.text((5, 2), f"task {self._labels[row]}", ink, font)
-        pen.text((width - 5, 2), f"return {figure}", ink, font, anchor="ra")
+        pen.text((width - 5, 2), outcome, ink, font, anchor="ra")
         return tile
 
 

@@ -30,16 +30,18 @@ from sequoia.settings.rl.resuming import load_method_state
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One more test of a trained Method, in raw returns."""
+    """One more test of a trained Method, in raw scores."""
 
-    #: Each episode's return, by task and episode.
+    #: Each episode's score, by task and episode.
     test_returns: list[list[float]] = field(repr=False)
     seed: int
     env_steps: int
+    #: What an episode scores: its `return`, or `success`.
+    score: str = "return"
 
     @property
     def scores(self) -> list[float]:
-        """Each task's mean return."""
+        """Each task's mean score."""
         return [fmean(task) for task in self.test_returns]
 
     @property
@@ -91,7 +93,7 @@ def evaluate_run(
     returns, steps = evaluate(
         trained.method, setting.family, request, setting.test_episodes_per_task
     )
-    return Evaluation(returns, seed, steps)
+    return Evaluation(returns, seed, steps, setting.family.score)
 
 
 def read_seed(plan: Plan, seed: object) -> int:

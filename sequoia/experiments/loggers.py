@@ -1,6 +1,5 @@
 """Sending a run to TensorBoard, Weights & Biases, or any other Lightning logger."""
 
-import importlib.util
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -9,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from sequoia.core.errors import UsageError, shown
+from sequoia.core.extras import require_extra
 from sequoia.core.names import resolve_name
 from sequoia.core.streams import undoing_draws
 from sequoia.results import Results
@@ -114,9 +114,6 @@ def monitors_for(loggers: Any, folder: Path) -> list[Monitor]:
     given = list(loggers) if is_many else [loggers]
     names = {resolve_name(each, _BY_NAME, "logger") for each in given if isinstance(each, str)}
     for name in sorted(names):
-        if importlib.util.find_spec(name) is None:
-            raise UsageError(
-                f"The logger {name} needs its package: pip install 'sequoia-crl[{name}]'"
-            )
+        require_extra(name, f"The logger {name}")
     named = [_BY_NAME[name](folder) for name in sorted(names)]
     return named + [LoggerMonitor(each) for each in given if not isinstance(each, str)]

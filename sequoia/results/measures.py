@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import cycle
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from sequoia.results import metrics
 from sequoia.results.metrics import Matrix, Table, Undefined
-from sequoia.results.periods import closing_points, joined_curve, training_periods
+from sequoia.results.periods import closing_points, joined_curve, stage_curves, training_periods
 
 if TYPE_CHECKING:
     from sequoia.results.results import Results
@@ -36,9 +37,11 @@ class Scale:
         return [(score - random) / (solved - random) for score, (random, solved) in pairs]
 
     def partial_row(self, scores: Sequence[float | None]) -> list[float | None]:
-        """Scale a score for each task that has one."""
-        scaled = self.row([score or 0.0 for score in scores])
-        return [None if raw is None else each for raw, each in zip(scores, scaled, strict=True)]
+        """Scale a score for each task, or each stage, that has one."""
+        return [
+            None if score is None else (score - random) / (solved - random)
+            for score, (random, solved) in zip(scores, cycle(self._ends))
+        ]
 
 
 class Measures:
@@ -69,6 +72,7 @@ class Measures:
             forgetting, backward = metrics.forgetting(rows), metrics.backward_transfer(rows)
             zero_shot = metrics.zero_shot_forward_transfer(rows, self.tests[0])
         shares = results.dormant_shares
+        area = metrics.mean_over_tasks(self.areas, results.cycles) if self._periods else _DRAWN
         return {
             "final_performance": final,
             "online_performance": online,
@@ -76,15 +80,15 @@ class Measures:
             "backward_transfer": backward,
             "zero_shot_forward_transfer": zero_shot,
             "forward_transfer": self._forward_transfer(),
-            "learning_curve_area": metrics.mean_over_tasks(self.areas) if self._periods else _DRAWN,
+            "learning_curve_area": area,
             "dormant_share": shares[-1] if shares else Undefined("the Method does not offer it"),
             "cl_score": self._cl_score(online, final),
         }
 
     @cached_property
     def areas(self) -> list[float | None]:
-        """The mean height of each task's training curve over its period."""
-        curves = self._results.training_curves
+        """The mean height of each stage's training curve over its period."""
+        curves = stage_curves(self._results)
         if self._periods is None:
             return [None] * len(curves)
         if self._results.task_change == "smooth":
@@ -104,7 +108,7 @@ class Measures:
 
     @cached_property
     def _task_rows(self) -> Matrix | Undefined:
-        """The scores after each task: from its `fit` call, or else from the periodic tests."""
+        """The scores after each stage: from its `fit` call, or else from the periodic tests."""
         results = self._results
         if len(self.tests[0]) == 1:
             return Undefined("there is only one task")
@@ -112,7 +116,7 @@ class Measures:
             return self.tests[1:]
         if self._periods is None:
             return _DRAWN
-        points = closing_points(results.periodic_steps, self._periods[:-1])
+        points = closing_points(results, self._periods[:-1])
         if isinstance(points, Undefined):
             return points
         return [*(self._scale.row(results.periodic_scores[at]) for at in points), self.tests[-1]]
@@ -121,7 +125,8 @@ class Measures:
         reference = reference_areas(self._results)
         if isinstance(reference, Undefined):
             return reference
-        return metrics.forward_transfer(self.areas, reference)
+        # Only a first visit compares with training from scratch.
+        return metrics.forward_transfer(self.areas[: len(reference)], reference)
 
     def _cl_score(self, online: float | Undefined, final: float) -> float | Undefined:
         if not self.is_normalized:

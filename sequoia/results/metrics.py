@@ -1,6 +1,7 @@
 """Continual-learning metrics, as pure functions of stored scores.
 
 `matrix[i][j]` is the score on task j after training task i, and `initial[j]` is the untrained one.
+With cycles there is a row for each stage, and stage i trains task i modulo the number of tasks.
 """
 
 from bisect import bisect_left, bisect_right
@@ -29,42 +30,53 @@ def final_performance(matrix: Matrix) -> float:
     return fmean(matrix[-1])
 
 
-def mean_over_tasks(task_means: Sequence[float | None]) -> float | Undefined:
-    """The mean of a figure that each task has only if a training episode lay within it."""
+def stage_name(stage: int, tasks: int, cycles: int) -> str:
+    """Name a stage, after the word `task`. Cycles count from 0, as tasks do."""
+    return f"{stage % tasks}, cycle {stage // tasks}" if cycles > 1 else str(stage)
+
+
+def mean_over_tasks(task_means: Sequence[float | None], cycles: int = 1) -> float | Undefined:
+    """The mean of a figure that each stage has only if a training episode lay within it."""
     known = [mean for mean in task_means if mean is not None]
     if len(known) < len(task_means):
-        return Undefined(f"no training episode lay within task {task_means.index(None)}")
+        task = stage_name(task_means.index(None), len(task_means) // cycles, cycles)
+        return Undefined(f"no training episode lay within task {task}")
     return fmean(known)
 
 
 def forgetting(matrix: Matrix) -> float:
-    """Continual World's: the mean over all tasks of the fall since each was trained."""
+    """Continual World's: the mean over all tasks of the fall since each was last trained."""
+    matrix = matrix[-len(matrix[0]) :]
     return fmean([matrix[task][task] - matrix[-1][task] for task in range(len(matrix))])
 
 
 def backward_transfer(matrix: Matrix) -> float:
-    """The mean over all tasks but the last of the rise since each was trained."""
+    """The mean over all tasks but the last of the rise since each was last trained."""
+    matrix = matrix[-len(matrix[0]) :]
     return fmean([matrix[-1][task] - matrix[task][task] for task in range(len(matrix) - 1)])
 
 
 def zero_shot_forward_transfer(matrix: Matrix, initial: Sequence[float]) -> float:
-    """The mean over all tasks but the first of the rise before each was trained."""
-    return fmean([matrix[task - 1][task] - initial[task] for task in range(1, len(matrix))])
+    """The mean over all tasks but the first of the rise before each was first trained."""
+    return fmean([matrix[task - 1][task] - initial[task] for task in range(1, len(initial))])
 
 
 def isolated_forgetting(matrix: Matrix, initial: Sequence[float]) -> Table:
-    """CORA's: `[i][j]` is the fall on task j while task i trained, for j < i."""
+    """CORA's: `[i][j]` is the fall on task j in stage i, for each other task trained by then."""
     return [
-        [before[task] - after[task] if task < trained else None for task in range(len(after))]
-        for trained, (before, after) in enumerate(pairwise([initial, *matrix]))
+        [
+            before[task] - after[task] if task < stage and task != stage % len(after) else None
+            for task in range(len(after))
+        ]
+        for stage, (before, after) in enumerate(pairwise([initial, *matrix]))
     ]
 
 
 def zero_shot_transfer(matrix: Matrix, initial: Sequence[float]) -> Table:
-    """CORA's: `[i][j]` is the rise on task j while task i trained, for j > i."""
+    """CORA's: `[i][j]` is the rise on task j in stage i, for each task not yet trained."""
     return [
-        [after[task] - before[task] if task > trained else None for task in range(len(after))]
-        for trained, (before, after) in enumerate(pairwise([initial, *matrix]))
+        [after[task] - before[task] if task > stage else None for task in range(len(after))]
+        for stage, (before, after) in enumerate(pairwise([initial, *matrix]))
     ]
 
 

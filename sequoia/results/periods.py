@@ -7,7 +7,7 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from sequoia.results.metrics import Undefined
+from sequoia.results.metrics import Undefined, stage_name
 from sequoia.results.records import TrainingCurve
 
 if TYPE_CHECKING:
@@ -18,11 +18,16 @@ Period = tuple[float, float]
 
 def total_steps(results: Results) -> int:
     """Return the length of the task schedule."""
-    return results.config["setting"]["train_steps_per_task"] * len(results.training_curves)
+    return results.config["setting"]["train_steps_per_task"] * len(stage_tasks(results))
+
+
+def stage_tasks(results: Results) -> list[int]:
+    """Return the task of each stage. A stage is one visit to a task, in one cycle."""
+    return list(range(len(results.training_curves))) * results.cycles
 
 
 def training_periods(results: Results) -> list[Period] | None:
-    """Return the steps between which each task trained; None where tasks are drawn.
+    """Return the steps between which each stage trained; None where tasks are drawn.
 
     Under drift, that is the stretch in which the task's key is the nearest.
     """
@@ -35,15 +40,33 @@ def training_periods(results: Results) -> list[Period] | None:
     return list(pairwise([0, *switches, total_steps(results)]))
 
 
-def closing_points(steps: list[int], periods: list[Period]) -> list[int] | Undefined:
-    """Return the index of the last of `steps` in each period. A period excludes its start."""
+def closing_points(results: Results, periods: list[Period]) -> list[int] | Undefined:
+    """Return the index of the last periodic test in each period, which excludes its start."""
+    steps = results.periodic_steps
     if not steps:
         return Undefined("this Setting does not test between tasks without eval_every")
     points = [bisect_right(steps, end) - 1 for _, end in periods]
-    for task, (point, (start, _)) in enumerate(zip(points, periods, strict=True)):
+    for stage, (point, (start, _)) in enumerate(zip(points, periods, strict=True)):
         if point < 0 or steps[point] <= start:
+            task = stage_name(stage, len(results.training_curves), results.cycles)
             return Undefined(f"no test of the eval_every grid fell within task {task}")
     return points
+
+
+def stage_curves(results: Results) -> list[TrainingCurve]:
+    """Split each task's training curve at its later visits, and return the parts by stage."""
+    curves, starts = results.training_curves, results.task_starts
+    if starts is None or results.cycles == 1:
+        return curves
+    count, parts = len(curves), []
+    for stage, task in enumerate(stage_tasks(results)):
+        curve, following = curves[task], starts[stage + count :: count]
+        first = bisect_right(curve.steps, starts[stage])
+        part = slice(first, bisect_right(curve.steps, following[0]) if following else None)
+        parts.append(
+            TrainingCurve(curve.steps[part], curve.mean_returns[part], curve.episodes[part])
+        )
+    return parts
 
 
 def joined_curve(curves: list[TrainingCurve]) -> TrainingCurve:
@@ -61,7 +84,7 @@ def joined_curve(curves: list[TrainingCurve]) -> TrainingCurve:
 
 
 def scores_through_training(results: Results) -> dict[float, list[float]]:
-    """Return each task's mean test return at every step that has a test, in order of step."""
+    """Return each task's mean test score at every step that has a test, in order of step."""
     matrix, periods = results.objective_matrix, training_periods(results)
     fit_ends = [end for _, end in periods] if periods and matrix[1:] else [total_steps(results)]
     tests: dict[float, list[float]] = {0: results.initial_scores}

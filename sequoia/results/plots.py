@@ -13,13 +13,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from sequoia.results.periods import total_steps
+from sequoia.results.periods import stage_curves, total_steps
 from sequoia.results.summary import decimals_for, labelled_rows, title_of
+from sequoia.results.units import mean_score_name
 
 if TYPE_CHECKING:
     from sequoia.results.results import Results
 
-_MOST_NAMED_TASKS = 10
+_MOST_NAMED_TASKS, _MOST_WRITTEN_ROWS = 10, 32
 _TITLE_CHARACTERS_PER_INCH = 10
 
 
@@ -35,15 +36,17 @@ def add_title(figure: Figure, results: Results) -> None:
 
 
 def learning_curves(results: Results) -> Figure:
-    """Plot each task's training return against the step of the schedule."""
+    """Plot each task's training score against the step of the schedule."""
     figure = Figure(figsize=(9, 4.5), dpi=120, layout="constrained")
     axes = figure.add_subplot()
     count = len(results.training_curves)
     named = count <= _MOST_NAMED_TASKS
     shades = ScalarMappable(Normalize(0, count - 1), "viridis")
-    for task, curve in enumerate(results.training_curves):
+    for stage, curve in enumerate(stage_curves(results)):
+        task = stage % count
         color = colormaps["tab10"](task) if named else shades.cmap(task / (count - 1))
-        axes.plot(curve.steps, curve.mean_returns, color=color, label=f"task {task}", linewidth=1)
+        label = f"task {task}" if stage == task else None
+        axes.plot(curve.steps, curve.mean_returns, color=color, label=label, linewidth=1)
         # Long episodes end together, so some points stand for far more of them than others.
         areas = 2 + 40 * np.array(curve.episodes) / max(curve.episodes, default=1)
         axes.scatter(curve.steps, curve.mean_returns, areas, color=color, lw=0, clip_on=False)
@@ -58,37 +61,41 @@ def learning_curves(results: Results) -> Figure:
 
     axes.set_xlim(0, total_steps(results))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set(xlabel="training steps", ylabel="mean training return (larger dot: more episodes)")
+    unit = mean_score_name(results.score, "training")
+    axes.set(xlabel="training steps", ylabel=f"{unit} (larger dot: more episodes)")
+    if results.score == "success":
+        axes.set_ylim(-0.03, 1.03)
     add_title(figure, results)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
 def task_matrix(results: Results) -> Figure:
-    """Plot the test return on each task, untrained and after each `fit` call."""
+    """Plot the test score on each task, untrained and after each `fit` call."""
     rows = labelled_rows(results)
     scores = np.array(list(rows.values()))
     height, width = scores.shape
     size = (min(max(3 + 0.8 * width, 7), 11), min(max(1.5 + 0.55 * height, 3), 8))
     figure = Figure(figsize=size, dpi=120, layout="constrained")
     axes = figure.add_subplot()
-    image = axes.imshow(scores, cmap="viridis", aspect="auto")
-    figure.colorbar(image, label="mean test return")
+    low, high = (0, 1) if results.score == "success" else (scores.min(), scores.max())
+    image = axes.imshow(scores, cmap="viridis", aspect="auto", vmin=low, vmax=high)
+    figure.colorbar(image, label=mean_score_name(results.score, "test"))
 
-    if width <= _MOST_NAMED_TASKS:
+    if width <= _MOST_NAMED_TASKS and height <= _MOST_WRITTEN_ROWS:
         decimals = decimals_for(results)
-        light = scores.min() + 0.6 * np.ptp(scores)
+        light = low + 0.6 * (high - low)
         for (row, task), score in np.ndenumerate(scores):
             color = "black" if score > light else "white"
             axes.text(task, row, f"{score:z.{decimals}f}", ha="center", va="center", color=color)
-        for task in range(width if height > 2 else 0):
-            corner = (task - 0.5, task + 0.5)
+        for stage in range(height - 1 if height > 2 else 0):
+            corner = (stage % width - 0.5, stage + 0.5)
             axes.add_patch(
                 Rectangle(corner, 1, 1, fill=False, edgecolor="tab:red", linewidth=2, clip_on=False)
             )
     every = -(-width // _MOST_NAMED_TASKS)
     axes.set_xticks(range(0, width, every))
-    named_rows = range(0, height, every if height > 2 else 1)
+    named_rows = range(0, height, max(every, -(-height // _MOST_WRITTEN_ROWS)) if height > 2 else 1)
     axes.set_yticks(named_rows, [list(rows)[row] for row in named_rows])
     outlined = " (outlined: the task just trained)" if axes.patches else ""
     axes.set_xlabel(f"task tested{outlined}")

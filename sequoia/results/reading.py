@@ -11,6 +11,7 @@ from types import UnionType
 from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
 
 from sequoia.core.errors import UsageError, shown
+from sequoia.core.setting_options import MOST_TASKS, Score
 from sequoia.results.periods import total_steps
 
 if TYPE_CHECKING:
@@ -33,6 +34,15 @@ def read_results(results_class: type[Results], content: dict[str, Any]) -> Resul
         options = _read_field(config, part, dict, f"config.{part}")
         for name, kind in kinds.items():
             _read_field(options, name, kind, f"config.{part}.{name}")
+    cycles, score = (config["setting"].get(name) for name in ("cycles", "score"))
+    _require(
+        cycles is None or (type(cycles) is int and 1 <= cycles <= MOST_TASKS),
+        f"config.setting.cycles must be from 1 to {MOST_TASKS:,}, not {shown(cycles)}",
+    )
+    _require(
+        score in (None, *get_args(Score)),
+        f"config.setting.score must be return or success, not {shown(score)}",
+    )
     if config["setting"].get("benchmark") is not None:
         # Without its constants, the run would pass raw scores for normalised ones.
         _read_field(content, "benchmark", dict, "benchmark")
@@ -138,11 +148,12 @@ def _check_training(results: Results) -> None:
     if starts is None:
         _require(len(results.test_returns) == 2, "task_starts is null, and tasks were fit in order")
     else:
+        stages = count * results.cycles
         _require(
-            len(starts) == count
+            len(starts) == stages
             and starts[0] == 0
             and _rises(starts[1:], above=0, at_most=total - 1),
-            f"task_starts must be {count} steps that rise from 0 within the training budget",
+            f"task_starts must be {stages} steps that rise from 0 within the training budget",
         )
     for task, curve in enumerate(results.training_curves):
         _require(
@@ -156,11 +167,14 @@ def _check_training(results: Results) -> None:
 def _check_tests(results: Results) -> None:
     count, tests = len(results.training_curves), results.test_returns
     _require(
-        len(tests) in (2, count + 1) and all(len(test) == count for test in tests),
+        len(tests) in (2, count * results.cycles + 1) and all(len(test) == count for test in tests),
         f"test_returns must test all {count} tasks, untrained and after each fit call",
     )
     episodes = {len(task) for test in tests for task in test}
     _require(len(episodes) == 1 and 0 not in episodes, "test_returns lacks some episodes")
+    if results.score == "success":
+        scores = {each for test in tests for task in test for each in task}
+        _require(scores <= {0, 1}, "test_returns must be 0 or 1 where the score is success")
     _require(
         _rises(results.periodic_steps, above=0, at_most=total_steps(results)),
         "periodic_steps must rise within the training budget",

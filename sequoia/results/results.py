@@ -44,17 +44,17 @@ class Results:
     config: dict[str, Any]
     #: The name of the environment, or of each task's.
     environment: str
-    #: Each test episode's return, by evaluation, task and episode. Evaluation 0 is untrained.
+    #: Each test episode's `score`, by evaluation, task and episode. Evaluation 0 is untrained.
     test_returns: list[list[list[float]]] = field(repr=False)
     training_curves: list[TrainingCurve] = field(repr=False)
     #: Each task's attributes.
     tasks: list[Any] = field(repr=False)
-    #: The step at which each task starts; None where tasks are drawn for each episode.
+    #: The step at which each task starts, in each cycle; None where tasks are drawn.
     task_starts: list[int] | None
     #: `smooth`, `stepwise` or `drawn`.
     task_change: str = "stepwise"
     benchmark: BenchmarkRecord | None = None
-    #: The steps of the `eval_every` grid, and each task's mean test return at each.
+    #: The steps of the `eval_every` grid, and each task's mean test score at each.
     periodic_steps: list[int] = field(default_factory=list, repr=False)
     periodic_scores: list[list[float]] = field(default_factory=list, repr=False)
     #: The share of the policy's hidden units that were dormant after each `fit` call.
@@ -72,18 +72,28 @@ class Results:
     train_log: list[dict[str, Any]] = field(default_factory=list, compare=False, repr=False)
 
     @property
+    def score(self) -> str:
+        """What an episode scores: its `return`, or `success`, which is 1 or 0."""
+        return self.config["setting"].get("score") or "return"
+
+    @property
+    def cycles(self) -> int:
+        """The passes through the tasks."""
+        return self.config["setting"].get("cycles") or 1
+
+    @property
     def objective_matrix(self) -> list[list[float]]:
-        """Mean test returns: a row for each `fit` call, a column for each task."""
+        """Mean test scores: a row for each `fit` call, a column for each task."""
         return [list(row) for row in self._measures.raw_tests[1:]]
 
     @property
     def initial_scores(self) -> list[float]:
-        """Each task's mean test return before any training."""
+        """Each task's mean test score before any training."""
         return list(self._measures.raw_tests[0])
 
     @property
     def objective(self) -> float:
-        """The unweighted mean over tasks of the final test returns."""
+        """The unweighted mean over tasks of the final test scores."""
         return metrics.final_performance(self._measures.raw_tests)
 
     @property
@@ -115,17 +125,17 @@ class Results:
 
     @property
     def learning_curve_areas(self) -> list[float | None]:
-        """Each task's training score, averaged over the steps of its period; None if unknown."""
+        """Each task's training score over its period, in each cycle; None if unknown."""
         return list(self._measures.areas)
 
     @property
     def isolated_forgetting(self) -> Table | None:
-        """`[i][j]` is the fall on an earlier task j while task i trained. None as `forgetting`."""
+        """`[i][j]` is the fall on an earlier task j in `fit` call i. None as `forgetting`."""
         return self._measures.table(metrics.isolated_forgetting)
 
     @property
     def zero_shot_transfer(self) -> Table | None:
-        """`[i][j]` is the rise on a later task j while task i trained. None as `forgetting`."""
+        """`[i][j]` is the rise on a later task j in `fit` call i. None as `forgetting`."""
         return self._measures.table(metrics.zero_shot_transfer)
 
     def summary(self) -> str:

@@ -13,6 +13,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from sequoia.results.metrics import stage_name
+from sequoia.results.units import mean_score_name, raw_unit
+
 if TYPE_CHECKING:
     from sequoia.results.results import Results
 
@@ -38,12 +41,15 @@ def title_of(results: Results) -> str:
 def labelled_rows(results: Results) -> dict[str, list[float]]:
     """Return the untrained scores and the task matrix, under each row's name."""
     matrix = results.objective_matrix
-    names = [f"after task {task}" for task in range(len(matrix))] if matrix[1:] else ["trained"]
+    stages = (stage_name(stage, len(matrix[0]), results.cycles) for stage in range(len(matrix)))
+    names = [f"after task {stage}" for stage in stages] if matrix[1:] else ["trained"]
     return {"untrained": results.initial_scores, **dict(zip(names, matrix, strict=True))}
 
 
 def decimals_for(results: Results) -> int:
     """Return the decimals that give the largest score at least three digits."""
+    if results.score == "success":
+        return 2
     largest = max(abs(score) for row in labelled_rows(results).values() for score in row)
     return max(1, 2 - math.floor(math.log10(largest or 1)))
 
@@ -73,7 +79,7 @@ def _metric_lines(results: Results) -> Iterator[str]:
     if results.is_normalized:
         yield "Metrics, normalised for each task (a random policy is 0, solved is 1):"
     else:
-        yield "Metrics, in raw returns (not normalised):"
+        yield f"Metrics, in {raw_unit(results.score)}s (not normalised):"
     reasons, raw_decimals = results.undefined_metrics, decimals_for(results)
     for name, value in results.metrics.items():
         decimals = 3 if results.is_normalized or name == "dormant_share" else raw_decimals
@@ -92,14 +98,15 @@ def _score_table(results: Results) -> Table:
         # The whole matrix would not fit a terminal, so each task gets a line.
         columns = {"untrained": results.initial_scores}
         if len(matrix) > 1:
-            columns["just trained"] = [row[task] for task, row in enumerate(matrix)]
+            last_cycle = matrix[-len(matrix[0]) :]
+            columns["just trained"] = [row[task] for task, row in enumerate(last_cycle)]
         columns["final"] = matrix[-1]
         header = list(columns)
         by_task = zip(*columns.values(), strict=True)
         rows = {f"task {task}": list(scores) for task, scores in enumerate(by_task)}
 
     decimals = decimals_for(results)
-    table = Table("mean test return", box=_PLAIN_RULE, pad_edge=False)
+    table = Table(mean_score_name(results.score, "test"), box=_PLAIN_RULE, pad_edge=False)
     for name in header:
         table.add_column(name, justify="right")
     for name, scores in rows.items():

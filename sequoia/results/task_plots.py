@@ -14,6 +14,7 @@ from sequoia.results.measures import Scale, reference_areas
 from sequoia.results.metrics import Undefined
 from sequoia.results.periods import scores_through_training, total_steps, training_periods
 from sequoia.results.plots import add_title, wrapped_title
+from sequoia.results.units import mean_score_name
 
 if TYPE_CHECKING:
     from sequoia.results.results import Results
@@ -39,17 +40,18 @@ def task_scores(results: Results) -> Figure:
     rows = math.ceil(len(tasks) / columns)
     figure, panels = _panels(results, len(tasks), rows, columns)
 
-    span = [scores.min(), scores.max(), *([0, 1] if scale.is_normalized else [])]
+    has_ends = scale.is_normalized or results.score == "success"
+    span = [scores.min(), scores.max(), *([0, 1] if has_ends else [])]
     margin = 0.08 * (np.ptp(span) or abs(span[0]) or 1)
     dot = "o" if len(tests) * columns <= _MOST_DOTS else ""
     for place, (task, axes) in enumerate(zip(tasks, panels, strict=True)):
         axes.set(xlim=(0, total), ylim=(min(span) - margin, max(span) + margin))
-        if periods:
+        for period in (periods or [])[task::count]:
             # The outline keeps a period that is thinner than a pixel in sight.
-            axes.axvspan(*periods[task], color="#fdd9a5", linewidth=1)
+            axes.axvspan(*period, color="#fdd9a5", linewidth=1)
         axes.plot(list(tests), scores[:, task], marker=dot, ms=3, lw=1.3, clip_on=False, zorder=3)
         axes.text(0, 1.03, f"task {task}", transform=axes.transAxes, va="bottom", size=9)
-        if scale.is_normalized:
+        if has_ends:
             axes.hlines([0, 1], 0, total, color="0.8", linewidth=0.6)
         is_lowest = place % rows == rows - 1 or task == tasks[-1]
         _set_ticks(axes, steps=is_lowest, scores=place < rows, roomy=rows <= 10)
@@ -60,7 +62,8 @@ def task_scores(results: Results) -> Figure:
     if not results.periodic_steps:
         caption += "; eval_every adds more tests"
     figure.supxlabel(f"training steps ({caption})", size=10)
-    unit = "test score (random 0, solved 1)" if scale.is_normalized else "mean test return"
+    raw = mean_score_name(results.score, "test")
+    unit = "test score (random 0, solved 1)" if scale.is_normalized else raw
     figure.supylabel(unit, size=10, x=0.1 / figure.get_figwidth())
     return figure
 
@@ -84,7 +87,8 @@ def plasticity(results: Results) -> Figure | None:
         panels[-1].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
-    panels[-1].set(xlabel="task position", xlim=(-0.5, len(areas) - 0.5))
+    position = "task position" + (", through all cycles" if results.cycles > 1 else "")
+    panels[-1].set(xlabel=position, xlim=(-0.5, len(areas) - 0.5))
     panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
     add_title(figure, results)
     return figure
@@ -100,7 +104,8 @@ def _draw_areas(axes: Axes, results: Results) -> None:
     if results.is_normalized:
         axes.axhline(0, color="0.8", linewidth=0.6)
         axes.axhline(1, color="0.8", linewidth=0.6)
-    unit = "random 0, solved 1" if results.is_normalized else "mean training return"
+    raw = mean_score_name(results.score, "training")
+    unit = "random 0, solved 1" if results.is_normalized else raw
     axes.set_ylabel(f"learning-curve area\n({unit})")
 
 

@@ -27,6 +27,16 @@ PINNED = {
     "cartpole-offsets-v1": "31459c42b6354254",
     "cartpole-physics-v1": "e0f8c6c69c9bc5f0",
 }
+ON_SUITES = {
+    "cw10-v1": "5082808c839031d3",
+    "cw20-v1": "22e744ed64c8bd26",
+    "halfcheetah-gravity-v1": "149935c918019e18",
+    "hopper-gravity-v1": "09b57f8eb4a76e32",
+    "walker2d-gravity-v1": "229a07e756de9ce1",
+    "minigrid-v1": "72ae8ca389c8a9a5",
+    "minatar-v1": "0feedad8c4e19380",
+    "atari-6-v1": "50db0fcec4a948b8",
+}
 SENSORS = "cartpole-sensors-v1"
 TINY = {
     "name": "tiny-v1",
@@ -55,7 +65,8 @@ def plan(method=None, benchmark=None, **options):
 
 
 def test_published_benchmarks_never_change():
-    assert {name: read_benchmark(name).fingerprint for name in benchmark_names()} == PINNED
+    fingerprints = {name: read_benchmark(name).fingerprint for name in benchmark_names()}
+    assert fingerprints == PINNED | ON_SUITES
 
 
 @pytest.mark.parametrize("name", sorted(set(PINNED) - {"grid-100-v1"}))
@@ -87,7 +98,7 @@ def test_the_fingerprint_covers_all_that_a_score_depends_on():
     assert len({Benchmark(**TINY | each).fingerprint for each in changes}) == len(changes)
 
 
-@pytest.mark.parametrize("name", benchmark_names())
+@pytest.mark.parametrize("name", PINNED)
 def test_tasks_depend_on_the_version_alone(name):
     tasks = read_benchmark(name).tasks
     for setting in SETTINGS.values():
@@ -104,11 +115,16 @@ def test_each_has_a_valid_preset_for_ppo_and_every_strategy_with_something_to_tu
     presets = read_benchmark(name).presets
     on_policy = {each for each in STRATEGIES.names() if not STRATEGIES.find(each).needs_experience}
     assert presets.keys() >= {"ppo", *on_policy} - {"reset"}
-    for component, options in presets.items():
-        (METHODS if component == "ppo" else STRATEGIES).find(component)(**options)
+    for key, options in presets.items():
+        learner, plus, strategy = key.partition("+")
+        if plus:
+            METHODS.find(learner)
+            STRATEGIES.find(strategy).HParams(**options)
+        else:
+            (METHODS if key in METHODS.names() else STRATEGIES).find(key).HParams(**options)
 
 
-@pytest.mark.parametrize("name", sorted(set(benchmark_names()) - {"grid-100-v1"}))
+@pytest.mark.parametrize("name", sorted(set(PINNED) - {"grid-100-v1"}))
 def test_a_random_policy_normalises_to_zero(name):
     setting = IncrementalRLSetting(
         benchmark=name, train_steps_per_task=64, test_episodes_per_task=300, nb_tasks=2

@@ -1,67 +1,60 @@
 """One copy of a Setting's Gymnasium environment. Workers import this, so it loads no torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import gymnasium
 from gymnasium import spaces
-from gymnasium.wrappers import TimeLimit
 
 from sequoia.core.errors import UsageError
-from sequoia.envs.vector import make_env
+from sequoia.envs.adapter.limits import make_limited
+from sequoia.envs.adapter.per_task import EnvPerTask, Outline, select
+from sequoia.envs.vector.stacking import snapshot
 from sequoia.envs.wrappers import MultiTaskEnvironment, SmoothTransitions
 from sequoia.envs.wrappers.pixels import Camera
 
-
-def time_limit_of(env: gymnasium.Env) -> list[TimeLimit]:
-    """Return the wrappers that truncate an environment's episodes."""
-    found = []
-    while isinstance(env, gymnasium.Wrapper):
-        found += [env] if isinstance(env, TimeLimit) else []
-        env = env.env
-    return found
+Step = tuple[Any, Any, bool, bool, dict[str, Any]]
+#: Meta-World's name, and Gymnasium-Robotics'.
+_SUCCESS_KEYS = ("success", "is_success")
 
 
-def make_limited(entry: Any, max_episode_steps: int | None) -> gymnasium.Env:
-    """Make an environment whose episode limit is `max_episode_steps`, where that is given."""
-    env = make_env(entry)
-    if max_episode_steps is None:
-        return env
-    # A further wrapper could only shorten episodes.
-    limits = time_limit_of(env)
-    for limit in limits:
-        limit._max_episode_steps = max_episode_steps
-    return env if limits else TimeLimit(env, max_episode_steps)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CopyRecipe:
     """Makes a copy. `dataset` is an id, a factory, or a tuple with one of those for each task."""
 
     dataset: Any
     max_episode_steps: int | None
-    tasks: Mapping[int, Any]
+    tasks: Sequence[Any]
+    #: The step at which each stage starts.
+    starts: Sequence[int]
     task_change: str
+    outline: Outline
+    #: Whether the info of an episode's last step has `success`, for the whole episode.
+    reports_success: bool
+    #: Whether only the first episode counts, so that the simulation can rest after it.
+    plays_once: bool
 
     def __call__(self) -> gymnasium.Env:
-        tasks = dict(self.tasks)
+        tasks, drawn = self.tasks, self.task_change == "drawn"
         if isinstance(self.dataset, tuple):
-            env: gymnasium.Env = _EnvPerTask(
-                self.dataset, list(tasks.values()), self.max_episode_steps
+            env: gymnasium.Env = EnvPerTask(
+                self.dataset, tasks, self.max_episode_steps, self.outline, keeps_all=drawn
             )
-            tasks = {start: partial(_select, index) for index, start in enumerate(tasks)}
+            tasks = [partial(select, task) for task in range(len(tasks))]
         else:
             env = make_limited(self.dataset, self.max_episode_steps)
+        schedule = dict(zip(self.starts, cycle(tasks)))
         if self.task_change == "smooth":
-            return _Copy(SmoothTransitions(env, tasks))
-        drawn = self.task_change == "drawn"
-        return _Copy(
-            MultiTaskEnvironment(
-                env, tasks, add_task_id_to_obs=True, new_random_task_on_reset=drawn
+            env = SmoothTransitions(env, schedule)
+        else:
+            env = MultiTaskEnvironment(
+                env, schedule, add_task_id_to_obs=True, new_random_task_on_reset=drawn
             )
-        )
+        env = _Copy(env, reports_success=self.reports_success)
+        return _OneEpisode(env) if self.plays_once else env
 
 
 class _Copy(gymnasium.Wrapper):
@@ -69,10 +62,14 @@ class _Copy(gymnasium.Wrapper):
 
     env: Any
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, *, reports_success: bool) -> None:
         super().__init__(env)
         self._has_labels = isinstance(env, MultiTaskEnvironment)
+        self._per_task = env.unwrapped if isinstance(env.unwrapped, EnvPerTask) else None
         self._clock = (0, 1, None)
+        self._reports_success = reports_success
+        #: None until a step of this episode has told.
+        self._has_succeeded: bool | None = None
         if not self._has_labels:
             self.observation_space = spaces.Dict({"x": env.observation_space})
 
@@ -88,69 +85,63 @@ class _Copy(gymnasium.Wrapper):
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**arguments)
+        self._has_succeeded = None
         return observation if self._has_labels else {"x": observation}, _mask_alone(info)
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
+        kept = _mask_alone(info)
+        if self._reports_success:
+            self._note_success(info, terminated or truncated)
         # No episode can go on in another environment.
-        innermost = self.env.unwrapped
-        truncated = truncated or (isinstance(innermost, _EnvPerTask) and innermost.is_outdated())
+        truncated = truncated or (self._per_task is not None and self._per_task.is_outdated())
+        if self._reports_success and (terminated or truncated):
+            kept["success"] = bool(self._has_succeeded)
         observation = observation if self._has_labels else {"x": observation}
-        return observation, reward, terminated, truncated, _mask_alone(info)
+        return observation, reward, terminated, truncated, kept
 
     def frame(self) -> Any:
         """Return an RGB frame of the user's environment, or else the reason why there is none."""
-        innermost = self.env.unwrapped
-        env = innermost.running_env() if isinstance(innermost, _EnvPerTask) else self.env
+        env = self._users_env()
         try:
             return Camera(env, 0).frame()
         except (UsageError, gymnasium.error.DependencyNotInstalled, NotImplementedError) as error:
             return str(error) or f"{env.unwrapped} does not render."
 
+    def _users_env(self) -> gymnasium.Env:
+        return self.env if self._per_task is None else self._per_task.running_env()
 
-class _EnvPerTask(gymnasium.Env):
-    """Runs each episode in the environment of the task that was `selected` when it began."""
-
-    def __init__(self, entries: Sequence[Any], tasks: Sequence[Any], limit: int | None) -> None:
-        self._entries, self._tasks, self._limit = entries, tasks, limit
-        self._envs: dict[int, gymnasium.Env] = {}
-        self._seeded: set[int] = set()
-        self.selected = self._running = 0
-        self.observation_space = self._env(0).observation_space
-        self.action_space = self._env(0).action_space
-        self.metadata = {"render_fps": self._env(0).metadata.get("render_fps")}
-
-    def running_env(self) -> gymnasium.Env:
-        return self._envs[self._running]
-
-    def is_outdated(self) -> bool:
-        return self.selected != self._running
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
-        if seed is not None:
-            self._seeded.clear()
-        self._running = self.selected
-        own_seed = None if self._running in self._seeded else int(self.np_random.integers(2**31))
-        self._seeded.add(self._running)
-        return self._env(self._running).reset(seed=own_seed, options=options)
-
-    def step(self, action: Any) -> Any:
-        return self._envs[self._running].step(action)
-
-    def close(self) -> None:
-        for env in self._envs.values():
-            env.close()
-
-    def _env(self, task: int) -> gymnasium.Env:
-        if task not in self._envs:
-            env = make_limited(self._entries[task], self._limit)
-            self._envs[task] = MultiTaskEnvironment(env, {0: self._tasks[task]})
-        return self._envs[task]
+    def _note_success(self, info: dict[str, Any], has_ended: bool) -> None:
+        for key in _SUCCESS_KEYS:
+            if key in info:
+                self._has_succeeded = self._has_succeeded or bool(info[key])
+        if has_ended and self._has_succeeded is None:
+            raise UsageError(
+                f"score is success, but an episode of {self._users_env().unwrapped} ended with "
+                f"no {' or '.join(map(repr, _SUCCESS_KEYS))} in the info of any step."
+            )
 
 
-def _select(task: int, env: Any) -> None:
-    env.unwrapped.selected = task
+class _OneEpisode(gymnasium.Wrapper):
+    """Stands still at the start of its second episode, while longer ones go on in other rows."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._has_ended = False
+        self._still: Step | None = None
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**arguments)
+        self._still = snapshot((observation, 0.0, False, False, info)) if self._has_ended else None
+        self._has_ended = False
+        return observation, info
+
+    def step(self, action: Any) -> Step:
+        if self._still is not None:
+            return self._still
+        step = self.env.step(action)
+        self._has_ended = step[2] or step[3]
+        return step
 
 
 def _mask_alone(info: dict[str, Any]) -> dict[str, Any]:

@@ -1,25 +1,26 @@
 """Gymnasium copies on the host, as a Setting's environment."""
 
 import copy
-from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sequoia.core.capture import CaptureError, is_recording
-from sequoia.core.objects import Actions, Observations, Rewards
+from sequoia.core.nested import map_leaves
+from sequoia.core.objects import Observations, Rewards
 from sequoia.core.seeding import derive_seed
 from sequoia.envs.adapter.copies import CopyRecipe
 from sequoia.envs.family import EnvFamily, EnvRequest
 from sequoia.envs.scored import ScoredEnv, Step
 from sequoia.envs.spaces import observation_space_of
 from sequoia.envs.vector import make_batched_env
-from sequoia.envs.wrappers import AddDoneToObservation, ConvertToFromTensors, TypedObjectsWrapper
+from sequoia.envs.wrappers.masks import MaskReader
 
 
 class GymnasiumEnv(ScoredEnv):
-    """The public wrappers in their usual order, with scores and a clock kept on the host."""
+    """Works in NumPy until it hands out tensors: a small tensor operation costs five of NumPy's."""
 
     is_native = False
 
@@ -43,47 +44,54 @@ class GymnasiumEnv(ScoredEnv):
             name=family.name,
         )
         self.render_fps = self._copies.metadata.get("render_fps")
-        tensors = ConvertToFromTensors(
-            AddDoneToObservation(self._copies), reward_dtype=torch.float64
-        )
-        self._stack = TypedObjectsWrapper(tensors, Observations, Actions, Rewards)
         self._switches_envs = isinstance(recipe.dataset, tuple) and recipe.task_change == "stepwise"
-        self._first_seed: int | None = request.seed
-        self._clock_in_copies = -1
-        self._latest: Observations
+        self._scores_success = recipe.reports_success
+        self._stays_on_host = self.device.type == "cpu"
+        self._host = _Host(self, request)
 
     def reset(self, *, seed: int | None = None) -> tuple[Observations, dict[str, Any]]:
         self._refuse_capture()
         self._send_clock()
-        seed = self._first_seed if seed is None else self._seed_for_reset(seed)
-        self._first_seed = None
-        self._latest, _ = self._stack.reset(seed=seed)
-        self._forget_episodes(torch.ones(self.num_envs, dtype=torch.bool))
+        host = self._host
+        seed = host.first_seed if seed is None else self._seed_for_reset(seed)
+        host.first_seed = None
+        host.latest, info = self._copies.reset(seed=seed)
+        host.done, host.mask = np.zeros(self.num_envs, dtype=bool), host.masks.read(info)
+        host.returns[:], host.lengths[:] = 0, 0
         return self.observe(), {}
 
     def observe(self) -> Observations:
         self._refuse_capture()
-        shown = (
-            self._latest if self._request.shows_labels else replace(self._latest, task_labels=None)
+        host, tensor = self._host, self._tensor
+        return Observations(
+            self._tensors(host.latest["x"]),
+            tensor(self._labels_of(host.latest)) if self._request.shows_labels else None,
+            tensor(host.done.copy()),
+            None if host.mask is None else tensor(host.mask.copy()),
         )
-        return shown.map(lambda values: values.to(self.device, copy=True))
 
     def step(self, actions: Tensor) -> Step:
         self._refuse_capture()
-        if self.clock is None and int(self._request.clock.steps) != self._clock_in_copies:
+        host, tensor, advances = self._host, self._tensor, self._request.advances_clock
+        if not advances and host.steps[0] != host.clock_in_copies:
             self._send_clock()
-        labels = self._latest.task_labels
-        if labels is None:
-            labels = torch.tensor([self._request.schedule.task_at(int(self._request.clock.steps))])
-        self._latest, rewards, terminated, truncated, _ = self._stack.step(actions)
-        if self._switch_cuts_episodes():
-            self._count_step(labels, rewards.y, terminated)
-            self._forget_episodes(truncated)
-        else:
-            self._count_step(labels, rewards.y, terminated | truncated)
+        before = host.latest
+        taken = actions.numpy().astype(self.single_action_space.dtype, copy=False)
+        host.latest, y, terminated, truncated, info = self._copies.step(taken)
+        host.done, host.mask = terminated | truncated, host.masks.read(info)
+
+        host.returns += y
+        host.lengths += 1
+        final_x = host.latest["x"]
+        if "final_obs" in info:
+            final_x = _before_resets(final_x, info)
+            self._end_episodes(before, terminated, info)
+        if advances:
+            host.steps[0] = self._next_clock()
         # Scores keep the environment's precision; Methods get float32, as from a native one.
-        rewards = replace(rewards, y=rewards.y.float()).to(self.device)
-        return self.observe(), rewards, rewards.terminated, rewards.truncated, {}
+        ends = tensor(terminated), tensor(truncated)
+        rewards = Rewards(tensor(y.astype(np.float32)), *ends, self._tensors(final_x))
+        return self.observe(), rewards, *ends, {}
 
     def assign_tasks(self, labels: Tensor) -> None:
         starts = self._request.schedule.starts
@@ -93,7 +101,10 @@ class GymnasiumEnv(ScoredEnv):
         # A new seed, or the run would see its first episodes again.
         self.reset(seed=derive_seed(steps, "resume"))
         # As after any other episode's end, so that no Method joins two episodes.
-        self._latest = replace(self._latest, done=torch.ones(self.num_envs, dtype=torch.bool))
+        self._host.done[:] = True
+
+    def follow_clock(self) -> None:
+        self._send_clock()
 
     def frames(self) -> list[Any]:
         """Return what each row renders, or else the reason why it cannot."""
@@ -102,21 +113,51 @@ class GymnasiumEnv(ScoredEnv):
     def close(self) -> None:
         self._copies.close()
 
+    def _end_episodes(self, before: Any, terminated: np.ndarray, info: dict[str, Any]) -> None:
+        """Score the episodes that this step has ended, and forget them."""
+        host = self._host
+        scored = terminated if self._switch_cuts_episodes() else host.done
+        if scored.any():
+            scores = info["final_info"]["success"] if self._scores_success else host.returns
+            totals = self._labels_of(before), scores.astype(np.float64), host.lengths, scored
+            self.scores.record(*map(torch.from_numpy, totals))
+        host.returns[host.done], host.lengths[host.done] = 0, 0
+
+    def _labels_of(self, observations: dict[str, Any]) -> np.ndarray:
+        schedule = self._request.schedule
+        if "task_labels" not in observations:
+            return np.array([schedule.task_at(int(self._host.steps[0]))])
+        # The copies count stages.
+        return observations["task_labels"] % len(schedule.tasks)
+
     def _switch_cuts_episodes(self) -> bool:
         """Tell whether this step leads into another environment, and so truncates all rows."""
-        if self.clock is None or not self._switches_envs:
+        if not (self._request.advances_clock and self._switches_envs):
             return False
-        now, task_at = int(self.clock.steps), self._request.schedule.task_at
-        return task_at(now) != task_at(min(now + self.num_envs, int(self.clock.last_step)))
+        task_at = self._request.schedule.task_at
+        return task_at(int(self._host.steps[0])) != task_at(self._next_clock())
+
+    def _next_clock(self) -> int:
+        return min(self._host.steps.item() + self.num_envs, self._host.last_step.item())
 
     def _send_clock(self) -> None:
         """Set the copies' clocks. From there on, those of a training environment keep pace."""
-        clock = self._request.clock
-        self._clock_in_copies = int(clock.steps)
+        host = self._host
+        host.clock_in_copies = host.steps.item()
         if self._request.task_change in ("smooth", "stepwise"):
             stride = self.num_envs if self._request.advances_clock else 0
-            setting = (self._clock_in_copies, stride, int(clock.last_step))
+            setting = (host.clock_in_copies, stride, host.last_step.item())
             self._copies.set_attr("task_clock", [setting] * self.num_envs)
+
+    def _tensors(self, x: Any) -> Any:
+        """Return an observation in memory of its own."""
+        if type(x) is np.ndarray:
+            return self._tensor(x.copy())
+        return map_leaves(self._tensors, x)
+
+    def _tensor(self, own_array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(own_array)
+        return tensor if self._stays_on_host else tensor.to(self.device)
 
     def _refuse_capture(self) -> None:
         if is_recording():
@@ -124,3 +165,30 @@ class GymnasiumEnv(ScoredEnv):
                 f"it uses {self._name}, which runs on the host. Where `env.is_native` is false, "
                 "step outside the captured function, and copy the observations into a buffer"
             )
+
+
+class _Host:
+    """What changes at each step, apart from the Module, whose attributes are slow to set."""
+
+    def __init__(self, env: ScoredEnv, request: EnvRequest) -> None:
+        # Views of buffers, which are only ever changed in place.
+        self.returns, self.lengths = env.episode_returns.numpy(), env.episode_lengths.numpy()
+        self.steps, self.last_step = request.clock.steps.numpy(), request.clock.last_step.numpy()
+        self.masks = MaskReader(env.single_action_space, env.num_envs)
+        self.first_seed: int | None = request.seed
+        self.clock_in_copies = -1
+        self.latest: dict[str, Any]
+        self.done: np.ndarray
+        self.mask: np.ndarray | None
+
+
+def _before_resets(x: Any, info: dict[str, Any]) -> Any:
+    """Return `x` with the last observation of each episode that has ended, in its row."""
+    rows = np.flatnonzero(info["_final_obs"])
+
+    def fill(current: np.ndarray, *finals: Any) -> np.ndarray:
+        dense = current.copy()
+        dense[rows] = finals
+        return dense
+
+    return map_leaves(fill, x, *(final["x"] for final in info["final_obs"][rows]))

@@ -12,15 +12,20 @@ from gymnasium import spaces
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from sequoia.core.errors import RunError, UsageError, shown
-from sequoia.core.setting_options import DEFAULT_NB_TASKS
+from sequoia.core.setting_options import DEFAULT_NB_TASKS, Score
 from sequoia.core.values import means_unset, read_bool, read_float
-from sequoia.envs.adapter.copies import CopyRecipe, make_limited, time_limit_of
+from sequoia.envs.adapter.copies import CopyRecipe
 from sequoia.envs.adapter.env import GymnasiumEnv
+from sequoia.envs.adapter.limits import make_limited, time_limit_of
+from sequoia.envs.adapter.per_task import Outline
 from sequoia.envs.family import EnvFamily, EnvRequest
 from sequoia.envs.native import NATIVE_ENVS
+from sequoia.envs.scores import FirstEpisodes
+from sequoia.envs.suites import SUITES, suite_of
 from sequoia.envs.vector import name_of
 from sequoia.envs.wrappers import MultiTaskEnvironment, SmoothTransitions
 from sequoia.envs.wrappers.attributes import OwnAttributes
+from sequoia.envs.wrappers.physics import physics_of, sample_physics
 from sequoia.envs.wrappers.same_step import layers_of
 
 _PLAIN_OBSERVATIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -32,12 +37,17 @@ class GymnasiumFamily(EnvFamily):
 
     most_test_rows = 128
 
-    def __init__(self, dataset: Any, max_episode_steps: int | None) -> None:
-        self._dataset, self._limit = dataset, max_episode_steps
+    def __init__(self, dataset: Any, max_episode_steps: int | None, score: Score) -> None:
+        self._dataset, self._limit, self.score = dataset, max_episode_steps, score
         self._entries = dataset if isinstance(dataset, tuple) else (dataset,)
         self.name = ", ".join(map(name_of, self._entries))
+        suites = [SUITES[suite] for suite in map(suite_of, self._entries) if suite]
+        most_rows = [each.most_test_rows or self.most_test_rows for each in suites]
+        self.most_test_rows = min(most_rows, default=self.most_test_rows)
         limits = []
-        for index in range(len(self._entries)):
+        for index, entry in enumerate(self._entries):
+            if entry in self._entries[:index]:
+                continue
             with self._probe(index) as env:
                 if index == 0:
                     self._take_spaces(env)
@@ -52,6 +62,8 @@ class GymnasiumFamily(EnvFamily):
         if self._samples_like:
             return NATIVE_ENVS[self._samples_like].sample_tasks(count, seed)
         if count > 1 and not isinstance(self._dataset, tuple):
+            if self._has_physics:
+                return sample_physics(count, seed)
             raise UsageError(
                 f"nb_tasks is {count}, but Sequoia does not know what to vary in {self.name}. "
                 "Give a train_task_schedule, or a dataset for each task."
@@ -86,6 +98,8 @@ class GymnasiumFamily(EnvFamily):
                     "a train_task_schedule, or choose discrete_task_agnostic_rl."
                 )
         for index, task in enumerate(tasks):
+            if task == {} and not (smooth and index == 0):
+                continue
             with self._probe(min(index, len(self._entries) - 1)) as env:
                 if smooth and index == 0:
                     SmoothTransitions(env, dict(enumerate(tasks)))
@@ -93,12 +107,21 @@ class GymnasiumFamily(EnvFamily):
                 self._check_same_spaces(env, index)
 
     def make(self, request: EnvRequest) -> GymnasiumEnv:
-        tasks = dict(zip(request.schedule.starts, request.schedule.tasks, strict=True))
-        dataset = self._dataset
-        if not isinstance(dataset, tuple) and any(map(callable, tasks.values())):
+        dataset, tasks = self._dataset, request.schedule.tasks
+        if not isinstance(dataset, tuple) and any(map(callable, tasks)):
             # What a function has changed cannot be undone for the next task.
             dataset = (dataset,) * len(tasks)
-        recipe = CopyRecipe(dataset, self._limit, tasks, request.task_change)
+        is_ordered = request.task_change in ("smooth", "stepwise")
+        recipe = CopyRecipe(
+            dataset=dataset,
+            max_episode_steps=self._limit,
+            tasks=tasks,
+            starts=request.schedule.starts[: None if is_ordered else len(tasks)],
+            task_change=request.task_change,
+            outline=Outline(self.observation_space, self.action_space, self._render_fps),
+            reports_success=self.score == "success",
+            plays_once=isinstance(request.scores, FirstEpisodes),
+        )
         return GymnasiumEnv(self, recipe, request)
 
     @contextmanager
@@ -127,6 +150,8 @@ class GymnasiumFamily(EnvFamily):
         with self._probe(0) as other:
             if other.unwrapped is env.unwrapped:
                 raise UsageError(f"{self.name} must make a new environment at each call.")
+        self._render_fps = env.metadata.get("render_fps")
+        self._has_physics = physics_of(env) is not None
         self._samples_like = None if isinstance(self._dataset, tuple) else _native_twin(env)
 
     def _refuse_running_statistics(self, env: gymnasium.Env) -> None:

@@ -11,6 +11,8 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from sequoia.core.errors import UsageError, shown
+from sequoia.core.extras import require_extra
+from sequoia.envs.suites import extras_of, make_suite_env, suite_of
 
 IdOrFactory = str | Callable[[], gymnasium.Env]
 EnvWrapper = Callable[[gymnasium.Env], gymnasium.Env]
@@ -32,7 +34,12 @@ def make_env(id_or_factory: IdOrFactory) -> gymnasium.Env:
     name = name_of(id_or_factory)
     try:
         if isinstance(id_or_factory, str):
-            return gymnasium.make(find_spec(id_or_factory))
+            if suite_of(id_or_factory):
+                return make_suite_env(id_or_factory)
+            spec = find_spec(id_or_factory)
+            for extra in extras_of(spec.id):
+                require_extra(extra, f"The environment {name}")
+            return gymnasium.make(spec)
         _check_factory(id_or_factory)
         return _single_env(id_or_factory(), f"The factory {name}")
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:

@@ -16,6 +16,7 @@ from typing import Any
 
 import gymnasium
 
+from sequoia.envs.suites import suite_of
 from sequoia.envs.vector.factories import Recipe, find_spec
 from sequoia.envs.vector.faults import Fault, Unportable, hang_of
 from sequoia.envs.vector.watchdog import (
@@ -155,7 +156,7 @@ class Pool:
 def _specs_for(recipe: Recipe) -> list[bytes]:
     """Pack the registrations that a worker may need, and would not have by itself."""
     if isinstance(recipe.id_or_factory, str):
-        return [pack(find_spec(recipe.id_or_factory))]
+        return [] if suite_of(recipe.id_or_factory) else [pack(find_spec(recipe.id_or_factory))]
     # A factory may make any id.
     specs = []
     for spec in list(gymnasium.registry.values()):

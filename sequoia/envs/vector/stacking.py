@@ -53,7 +53,7 @@ def _array_stacker(space: Space, what: str) -> Stack:
                 given, batch = batch, batch.astype(dtype)
             if not is_float and (given != batch).any():
                 raise BadOutput(f"{what} that does not fit {dtype} ({shown(rows[0])})")
-        if is_float and not np.isfinite(batch).all():
+        if is_float and np.count_nonzero(np.isfinite(batch)) < batch.size:
             raise BadOutput(f"{what} that is {'NaN' if np.isnan(batch).any() else 'infinite'}")
         return batch
 

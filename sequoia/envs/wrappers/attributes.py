@@ -11,6 +11,7 @@ import gymnasium
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.names import fold, resolve_name
 from sequoia.envs.wrappers.base import EnvWrapper
+from sequoia.envs.wrappers.physics import physics_of
 from sequoia.envs.wrappers.same_step import layers_of
 
 
@@ -19,6 +20,9 @@ class OwnAttributes:
 
     def __init__(self, env: gymnasium.Env) -> None:
         self._layers = [layer for layer in layers_of(env) if not isinstance(layer, EnvWrapper)]
+        if (physics := physics_of(env)) is not None:
+            # Outermost, so that an attribute of the user's own with such a name wins.
+            self._layers.insert(0, physics)
         self._owners: dict[str, Any] = {}
 
     def __contains__(self, name: str) -> bool:

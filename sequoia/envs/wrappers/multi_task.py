@@ -41,17 +41,20 @@ class MultiTaskEnvironment(ScheduledWrapper):
                 ObservationSpace([("x", self._inner_row_space), ("task_labels", labels)])
             )
         self._labels = np.full(self.batch_size or 1, -1, dtype=np.int64)
+        self._rank_in_force = -1
         self._streams = [np.random.default_rng() for _ in self._labels]
         self._follow_clock()
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        label_before = self._labels[0]
+        rank_before = self._rank_in_force
         self._count_step()
-        if self.is_vector and self._shows_labels:
+        if not self.is_vector:
+            return self._labelled(observation), reward, terminated, truncated, info
+        if self._shows_labels:
             info = map_final(info, lambda x, row: NamedParts(x=x, task_labels=self._labels[row]))
-        task_changes = self._draws_tasks or self._labels[0] != label_before
-        if self.is_vector and task_changes and (ended := terminated | truncated).any():
+        task_changes = self._draws_tasks or self._rank_in_force != rank_before
+        if task_changes and (ended := terminated | truncated).any():
             # These rows began their episodes in the old task, which may decide how one begins.
             if self._draws_tasks:
                 self._draw(ended)
@@ -76,7 +79,8 @@ class MultiTaskEnvironment(ScheduledWrapper):
         return NamedParts(x=x, task_labels=labels)
 
     def _follow_clock(self) -> None:
-        if not self._draws_tasks and (rank := self._rank) != self._labels[0]:
+        if not self._draws_tasks and (rank := self._rank) != self._rank_in_force:
+            self._rank_in_force = rank
             self._labels.fill(rank)
             self._setters.call("enter", self._labels.tolist())
 

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from sequoia.core.errors import UsageError, shown
 from sequoia.envs.wrappers.base import EnvWrapper, Seed, map_final
 from sequoia.envs.wrappers.copies import BesideCopies
+from sequoia.envs.wrappers.physics import physics_of
 from sequoia.envs.wrappers.same_step import Info, Step
 
 
@@ -66,7 +67,15 @@ class Camera:
             os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
     def frame(self) -> np.ndarray:
-        frame = self._env.render()
+        try:
+            frame = self._env.render()
+        except Exception as error:
+            if physics_of(self._env) is None:
+                raise
+            raise UsageError(
+                f"MuJoCo cannot draw here ({error}). With no display, install EGL or OSMesa, and "
+                "set MUJOCO_GL to egl or osmesa."
+            ) from error
         if not isinstance(frame, np.ndarray) or (frame.shape[2:], frame.dtype) != ((3,), np.uint8):
             found = (frame.dtype.name, frame.shape) if isinstance(frame, np.ndarray) else frame
             raise UsageError(

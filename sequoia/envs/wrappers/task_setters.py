@@ -22,6 +22,7 @@ _CARTPOLE_CACHE = {
     "total_mass": (operator.add, "masspole", "masscart"),
     "polemass_length": (operator.mul, "masspole", "length"),
 }
+_MUTABLE = (list, dict, set, np.ndarray)
 
 
 class TaskSetter:
@@ -36,9 +37,7 @@ class TaskSetter:
 
     def _set(self, values: Mapping[str, Any]) -> None:
         for name, value in (self._defaults | dict(values)).items():
-            # The environment may edit its list or array, which other copies must not see.
-            is_mutable = isinstance(value, list | dict | set | np.ndarray)
-            self._attributes[name] = deepcopy(value) if is_mutable else value
+            self._attributes[name] = _unshared(value)
         self._refresh_cache(given=values)
 
     def _refresh_cache(self, given: Container[str]) -> None:
@@ -117,11 +116,22 @@ class Blender(TaskSetter):
 
     def blend(self, rank: int, share: float) -> None:
         """Go `share` of the way from the task of this rank to the next."""
-        self._set({name: _between(points, rank, share) for name, points in self._points.items()})
+        values = {}
+        for name, points in self._points.items():
+            value = _between(points, rank, share)
+            self._attributes[name] = values[name] = _unshared(value)
+        self._refresh_cache(given=values)
+
+
+def _unshared(value: Any) -> Any:
+    """The environment may edit its list or array, which other copies must not see."""
+    return deepcopy(value) if isinstance(value, _MUTABLE) else value
 
 
 def _between(points: list[Any], rank: int, share: float) -> Any:
     start = points[rank]
+    if share and type(start) is float:
+        return start + share * (points[rank + 1] - start)
     # A whole number that does not move stays whole.
     if share == 0 or (isinstance(start, Real) and start == points[rank + 1]):
         return start

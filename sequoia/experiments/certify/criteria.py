@@ -61,7 +61,8 @@ def make_certificate(benchmark: Benchmark, runs: Mapping[str, Sequence[Results]]
 
 
 def _just_trained(run: Results) -> list[float]:
-    return [row[task] for task, row in enumerate(run.normalized_matrix)]
+    """Return each task's score after its first visit."""
+    return [row[task] for task, row in enumerate(run.normalized_matrix[: len(run.tasks)])]
 
 
 def _figure(values: list[float]) -> Figure:
@@ -118,7 +119,8 @@ def _verdict(certificate: str, required: list[dict[str, Any]], seeds: int) -> st
 
 
 def _reference_areas(scratch: Sequence[Results]) -> list[float] | None:
-    by_task: list[Any] = list(zip(*(run.learning_curve_areas for run in scratch), strict=True))
+    first_visits = (run.learning_curve_areas[: len(run.tasks)] for run in scratch)
+    by_task: list[Any] = list(zip(*first_visits, strict=True))
     return None if any(None in areas for areas in by_task) else [fmean(each) for each in by_task]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from sequoia.experiments.leaderboard.runs import RANKED_BY, FinishedRun
 from sequoia.results.statistics import Interval, probability_of_improvement
+from sequoia.results.units import raw_unit
 
 #: Rows compared in every pair. More would grow with the square, and fit no page.
 MOST_COMPARED_ROWS = 20
@@ -79,6 +80,16 @@ class Board:
     def score_name(self) -> str:
         """What it is ranked by, in words."""
         return self.ranked_by.replace("_", " ")
+
+    @property
+    def cycles(self) -> int:
+        """The passes through the tasks."""
+        return self.conditions.get("cycles", 1)
+
+    @property
+    def raw_unit(self) -> str:
+        """The unit of its scores, unless they are normalised."""
+        return raw_unit(self.conditions.get("score"))
 
     @property
     def ranked_rows(self) -> list[Row]:

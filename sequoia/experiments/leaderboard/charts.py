@@ -12,9 +12,10 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from sequoia.experiments.leaderboard.board import Row
 from sequoia.experiments.leaderboard.runs import mean_where_known
+from sequoia.results.metrics import stage_name
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 16, 8, 22
-_MOST_WRITTEN_TASKS = 10
+_MOST_WRITTEN_TASKS, _MOST_WRITTEN_TESTS = 10, 32
 _SHADES = colormaps["YlGnBu"]
 Span = tuple[float, float]
 
@@ -134,7 +135,7 @@ def shaded_cell(value: float, span: Span, text: str, attributes: str = "") -> st
 def task_matrix(matrix: np.ndarray, span: Span, decimals: int) -> str:
     """Show test scores by evaluation and task: in figures, or as a picture if they are many."""
     evaluations, tasks = matrix.shape
-    if tasks > _MOST_WRITTEN_TASKS:
+    if tasks > _MOST_WRITTEN_TASKS or evaluations > _MOST_WRITTEN_TESTS:
         image = io.BytesIO()
         imsave(image, _SHADES(0.05 + 0.8 * (matrix - span[0]) / (span[1] - span[0])), format="png")
         source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
@@ -143,10 +144,11 @@ def task_matrix(matrix: np.ndarray, span: Span, decimals: int) -> str:
             f"0 to {tasks - 1}. Down: from untrained to trained. Light is {span[0]:z.{decimals}f} "
             f"and dark is {span[1]:z.{decimals}f}.</p>"
         )
-    names = [f"after {task}" for task in range(tasks)] if evaluations > 2 else ["trained"]
+    stages = (stage_name(at, tasks, (evaluations - 1) // tasks) for at in range(evaluations - 1))
+    names = [f"after {stage}" for stage in stages] if evaluations > 2 else ["trained"]
     lines = ["<tr><th>task</th>" + "".join(f"<th>{task}</th>" for task in range(tasks)) + "</tr>"]
     for index, (name, scores) in enumerate(zip(["untrained", *names], matrix, strict=False)):
-        trained = index - 1 if evaluations > 2 else None
+        trained = (index - 1) % tasks if index and evaluations > 2 else None
         cells = (
             shaded_cell(s, span, f"{s:z.{decimals}f}", ' class="trained"' * (task == trained))
             for task, s in enumerate(scores.tolist())

@@ -81,12 +81,14 @@ def caption(board: Board) -> str:
     """Say what was run, and in which unit."""
     shared = board.conditions
     tasks = f"{shared['nb_tasks']:,} task{'s' if shared['nb_tasks'] != 1 else ''}"
-    text = f"{tasks} of {shared['train_steps_per_task']:,} steps, ranked by {board.score_name}."
+    cycles = f", for {board.cycles:,} cycles" if board.cycles > 1 else ""
+    steps = f"{shared['train_steps_per_task']:,} steps{cycles}"
+    text = f"{tasks} of {steps}, ranked by {board.score_name}."
     if "benchmark" not in shared and "train_task_schedule" not in shared:
         text += " With no benchmark or schedule, tasks that are sampled differ by seed."
     if board.is_normalized:
         return f"{text} Scores are normalised: a random policy is 0, and solved is 1."
-    return f"{text} Scores are raw returns." if board.ranked_rows else text
+    return f"{text} Scores are {board.raw_unit}s." if board.ranked_rows else text
 
 
 def closing_sections(leaderboard: Leaderboard) -> dict[str, list[str]]:
@@ -102,7 +104,7 @@ def closing_sections(leaderboard: Leaderboard) -> dict[str, list[str]]:
 
 def decimals_for(board: Board) -> int:
     """Return the decimals that give the largest mean at least three digits."""
-    if board.is_normalized:
+    if board.is_normalized or board.conditions.get("score") == "success":
         return 3
     largest = max((abs(row.mean.estimate) for row in board.rows if row.mean), default=0)
     return max(1, 2 - math.floor(math.log10(largest or 1)))

@@ -14,6 +14,8 @@ _SET_BY_BENCHMARK = (
     "dataset",
     "nb_tasks",
     "train_steps_per_task",
+    "cycles",
+    "score",
     "valid_steps_per_task",
     "test_episodes_per_task",
     "max_episode_steps",

@@ -85,7 +85,7 @@ def _cell(column: columns.Column, place: int) -> str:
 
 def _curves_and_rows(board: Board) -> list[str]:
     ranked, normalized = board.ranked_rows, board.is_normalized
-    total = board.conditions["nb_tasks"] * board.conditions["train_steps_per_task"]
+    total = board.conditions["nb_tasks"] * board.conditions["train_steps_per_task"] * board.cycles
     if not ranked:
         return [_row(row, place, "", board) for place, row in enumerate(board.rows)]
     training = [charts.training_curve(row, total) for row in ranked]

@@ -108,7 +108,7 @@ def mean_where_known(values: np.ndarray) -> np.ndarray:
 def _training_curve(results: Results, scale: Scale) -> np.ndarray:
     """Average each task's episodes in a stretch, and then the tasks that had any."""
     tasks, total = len(results.training_curves), total_steps(results)
-    bins = min(max(_BINS_PER_TASK * tasks, _FEWEST_BINS), _MOST_BINS)
+    bins = min(max(_BINS_PER_TASK * tasks * results.cycles, _FEWEST_BINS), _MOST_BINS)
     by_task = np.full((tasks, bins), np.nan)
     for task, curve in enumerate(results.training_curves):
         where = ((np.array(curve.steps) - 0.5) * bins / total).astype(int)

@@ -1,7 +1,6 @@
 """A sweep: propose some trials, store them, train them as a grid, and store their scores."""
 
 import functools
-import importlib.util
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sequoia.core.errors import RunError, UsageError
+from sequoia.core.extras import require_extra
 from sequoia.core.schedules import Schedule
 from sequoia.core.values import check_range, read_int
 from sequoia.experiments.config_files import MethodChoice
@@ -63,8 +63,7 @@ def run_sweep(
     What `options` or the Method's file gives is held fixed. `search` narrows the rest to some
     components or options.
     """
-    if importlib.util.find_spec("optuna") is None:
-        raise UsageError("A sweep needs its extra: pip install 'sequoia-crl[sweep]'.")
+    require_extra("sweep", "A sweep")
     from sequoia.experiments.sweep.proposing import propose
 
     trials = read_int("trials", trials)

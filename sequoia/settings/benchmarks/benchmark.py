@@ -9,10 +9,12 @@ from typing import Any, Literal
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.names import fold
 from sequoia.core.options import Options, as_json, option
-from sequoia.core.setting_options import DEFAULT_STEPS_PER_TASK, MOST_TASKS
+from sequoia.core.setting_options import DEFAULT_STEPS_PER_TASK, MOST_TASKS, Score
 from sequoia.core.values import check_range, means_unset
 from sequoia.envs.families import family_of, read_dataset
+from sequoia.envs.suites import extras_of
 from sequoia.envs.tasks import split_schedule
+from sequoia.settings.benchmarks.on_suites import ON_SUITES
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -24,11 +26,13 @@ class Benchmark(Options):
     dataset: Any = option(None, "As a Setting's.")
     tasks: Any = option(None, "A list with each task's attributes.")
     train_steps_per_task: int = option(DEFAULT_STEPS_PER_TASK, at_least=1)
+    cycles: int = option(1, "Passes through the tasks.", at_least=1, at_most=MOST_TASKS)
     max_episode_steps: int | None = option(None, at_least=1)
+    score: Score = option("return", "What an episode scores: its return, or success.")
     random_score: tuple[float, ...] | None = option(
-        None, "A random policy's mean return, which normalises to 0: one, or one for each task."
+        None, "A random policy's mean score, which normalises to 0: one, or one for each task."
     )
-    solved_score: tuple[float, ...] | None = option(None, "The return that normalises to 1.")
+    solved_score: tuple[float, ...] | None = option(None, "The score that normalises to 1.")
     measures: Literal["retention", "plasticity"] = option(
         "retention", "The certificate that it is meant to earn."
     )
@@ -44,12 +48,11 @@ class Benchmark(Options):
         if not self.name.strip() or means_unset(self.dataset):
             raise UsageError("A benchmark needs a name and a dataset.")
         self._set("source", self.name)
-        self._set("dataset", read_dataset(self.dataset))
-        family = family_of(self.dataset, self.max_episode_steps)
-        if not isinstance(self.dataset, tuple):
-            # Several environments each keep their own limit.
-            self._set("max_episode_steps", family.max_episode_steps)
-        self._set("tasks", tuple(family.read_task(t, i) for i, t in enumerate(self._given_tasks())))
+        if self.name in ON_SUITES:
+            # These are written as they would be read, so that they can be listed with no extra.
+            self._set("tasks", tuple(self._given_tasks()))
+        else:
+            self._read_environment()
         self._read_scores()
         self._read_presets()
 
@@ -63,7 +66,10 @@ class Benchmark(Options):
     def fingerprint(self) -> str:
         """A digest of everything that a score depends on."""
         fixed = [self.dataset, self.tasks, self.train_steps_per_task, self.max_episode_steps]
-        text = json.dumps(as_json([*fixed, self.random_score, self.solved_score]), sort_keys=True)
+        fixed += [self.random_score, self.solved_score]
+        if (self.cycles, self.score) != (1, "return"):
+            fixed += [self.cycles, self.score]
+        text = json.dumps(as_json(fixed), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     @property
@@ -74,14 +80,34 @@ class Benchmark(Options):
         )
         return self.certificate if is_own else None
 
+    @property
+    def extras(self) -> list[str]:
+        """The extras that must be installed to run it."""
+        return extras_of(self.dataset)
+
+    def first_environments(self, count: int | None) -> Any:
+        """Return the dataset of the first `count` tasks, or of all."""
+        return self.dataset[:count] if isinstance(self.dataset, tuple) else self.dataset
+
     def first_tasks(self, count: int | None) -> list[Any]:
         """Return the first `count` tasks, or all."""
         if count is not None and count > len(self.tasks):
+            advice = "give cycles"
+            if not isinstance(self.dataset, tuple):
+                advice += f", or sample one: give the dataset {as_json(self.dataset)} alone"
             raise UsageError(
                 f"nb_tasks is {count}, but {self.name} has {len(self.tasks)} tasks. For a longer "
-                f"sequence, sample one: give the dataset {as_json(self.dataset)} and no benchmark."
+                f"sequence, {advice}."
             )
         return list(self.tasks[:count])
+
+    def _read_environment(self) -> None:
+        self._set("dataset", read_dataset(self.dataset))
+        family = family_of(self.dataset, self.max_episode_steps, self.score)
+        if not isinstance(self.dataset, tuple):
+            # Several environments each keep their own limit.
+            self._set("max_episode_steps", family.max_episode_steps)
+        self._set("tasks", tuple(family.read_task(t, i) for i, t in enumerate(self._given_tasks())))
 
     def _given_tasks(self) -> list[Any]:
         if means_unset(self.tasks) and isinstance(self.dataset, tuple):

@@ -6,6 +6,7 @@ from typing import Any
 
 from sequoia.envs.native import NATIVE_ENVS
 from sequoia.envs.native.grid import SOLVED_RETURN, random_return
+from sequoia.settings.benchmarks.on_suites import ON_SUITES
 
 Definition = dict[str, Any]
 
@@ -85,4 +86,5 @@ PUBLISHED: dict[str, Callable[[], Definition]] = {
     "grid-100-v1": partial(_grid, 100),
     "cartpole-offsets-v1": _cartpole_offsets,
     "cartpole-physics-v1": _cartpole_physics,
+    **ON_SUITES,
 }

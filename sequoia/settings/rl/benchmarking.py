@@ -1,4 +1,4 @@
-"""What a Setting's benchmark does to a run: it lends presets, and notes what was overridden."""
+"""The presets that a Setting's benchmark lends to a Method."""
 
 from __future__ import annotations
 
@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sequoia.core.component import Component
 from sequoia.core.method import Method
 from sequoia.core.names import fold, resolve_keys
-from sequoia.core.options import as_json, option_names, read_option
-from sequoia.core.setting_options import DEFAULT_VALID_PERCENT, TEST_EPISODES
-from sequoia.results import BenchmarkRecord
+from sequoia.core.options import option_names, read_option
 from sequoia.settings.benchmarks import benchmark_names
 
 if TYPE_CHECKING:
@@ -65,46 +63,3 @@ def _warn_of_misspellings(unused: Iterable[str], without_presets: list[Component
                 f"{component.get_name()}. Presets go by registered names.",
                 stacklevel=2,
             )
-
-
-def record_of(
-    setting: RLSetting, batch_size: int, valid_steps: int, presets: str
-) -> BenchmarkRecord:
-    """Describe the benchmark as this Setting uses it."""
-    benchmark, schedule = setting.benchmark, setting.schedule
-    count = len(schedule.tasks)
-    steps = schedule.total_steps // count
-    has_its_tasks = as_json(schedule.tasks) == as_json(benchmark.tasks[:count])
-    limit = (
-        setting.family.max_episode_steps
-        if benchmark.max_episode_steps
-        else setting.max_episode_steps
-    )
-    is_kept = {
-        "dataset": setting.resolved_dataset == benchmark.dataset,
-        "train_task_schedule": has_its_tasks and set(schedule.spans) == {steps},
-        "nb_tasks": count == len(benchmark.tasks),
-        "train_steps_per_task": steps == benchmark.train_steps_per_task,
-        "valid_steps_per_task": valid_steps == steps * DEFAULT_VALID_PERCENT // 100,
-        "test_episodes_per_task": setting.test_episodes_per_task == TEST_EPISODES,
-        "max_episode_steps": limit == benchmark.max_episode_steps,
-    }
-    modified = [name for name, kept in is_kept.items() if not kept]
-    constants_hold = has_its_tasks and is_kept["dataset"] and is_kept["max_episode_steps"]
-
-    def constants(scores: Any) -> list[float] | None:
-        return list(scores[:count]) if constants_hold and scores else None
-
-    certificate = {} if modified else benchmark.valid_certificate or {}
-    # A learning curve lags by an episode of each environment, so its area depends on their number.
-    if certificate.get("batch_size", batch_size) != batch_size:
-        certificate = {}
-    return BenchmarkRecord(
-        name=benchmark.name,
-        fingerprint=benchmark.fingerprint,
-        modified=modified,
-        random_scores=constants(benchmark.random_score),
-        solved_scores=constants(benchmark.solved_score),
-        reference_auc=certificate.get("reference_auc"),
-        presets=presets,
-    )

@@ -15,7 +15,8 @@ from sequoia.core.method import Method
 from sequoia.core.options import as_json, options_as_json, read_option
 from sequoia.core.setting_options import DEFAULT_VALID_PERCENT, RLSettingOptions
 from sequoia.results import BenchmarkRecord
-from sequoia.settings.rl.benchmarking import adopt_presets, record_of
+from sequoia.settings.rl.benchmarking import adopt_presets
+from sequoia.settings.rl.record import record_of
 
 if TYPE_CHECKING:
     from sequoia.settings.rl.setting import RLSetting
@@ -62,16 +63,16 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
     batch_size = setting.batch_size or read_option(
         RLSettingOptions, "batch_size", method.preferred_batch_size, "preferred_batch_size"
     )
-    nb_tasks = len(schedule.tasks)
-    steps_per_task = schedule.total_steps // nb_tasks
+    nb_tasks, stages = len(schedule.tasks), len(schedule.starts)
+    steps_per_task = schedule.total_steps // stages
     valid_steps = setting.valid_steps_per_task
     if valid_steps is None:
         valid_steps = steps_per_task * DEFAULT_VALID_PERCENT // 100
 
     stretches: list[tuple[int | None, int, int]] = [(None, 0, schedule.total_steps)]
     if setting.assumptions.fits_each_task:
-        stretches = list(zip(range(nb_tasks), schedule.starts, schedule.spans, strict=True))
-    valid_per_fit = valid_steps * nb_tasks // len(stretches)
+        stretches = list(zip(schedule.labels, schedule.starts, schedule.spans, strict=True))
+    valid_per_fit = valid_steps * stages // len(stretches)
     _check_budgets(setting, batch_size, valid_per_fit)
     phases = tuple(
         Phase(
@@ -89,6 +90,8 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
         "dataset": as_json(setting.resolved_dataset),
         "nb_tasks": nb_tasks,
         "train_steps_per_task": steps_per_task,
+        "cycles": _unless_plain(setting, "cycles", schedule.cycles, 1),
+        "score": _unless_plain(setting, "score", setting.family.score, "return"),
         "valid_steps_per_task": valid_steps,
         "batch_size": batch_size,
         "max_episode_steps": setting.shared_episode_limit,
@@ -103,6 +106,11 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
         config["benchmark_fingerprint"] = setting.benchmark.fingerprint
     record = setting.benchmark and record_of(setting, batch_size, valid_steps, presets)
     return Plan(setting, device, batch_size, phases, config, record)
+
+
+def _unless_plain(setting: RLSetting, name: str, value: Any, plain: Any) -> Any:
+    """Leave unset what needs no saying, so that the run joins those stored without the option."""
+    return None if value == plain == getattr(setting.benchmark, name, plain) else value
 
 
 def _describe(method: Method) -> dict[str, Any]:
@@ -163,7 +171,7 @@ def _check_budgets(setting: RLSetting, batch_size: int, valid_per_fit: int) -> N
     elif (shortest := min(schedule.spans)) < batch_size:
         if not isinstance(setting.train_task_schedule, dict):
             raise UsageError(f"train_steps_per_task is {shortest:,}, {one_batch}.")
-        task = schedule.spans.index(shortest)
+        task = schedule.labels[schedule.spans.index(shortest)]
         raise UsageError(f"train_task_schedule gives task {task} {shortest:,} steps, {one_batch}.")
     elif not setting.assumptions.fits_each_task:
         last_batch = (schedule.total_steps // batch_size - 1) * batch_size

@@ -4,6 +4,7 @@ from sequoia.core.capture import Capturer
 from sequoia.core.devices import describe_hardware
 from sequoia.core.options import as_json
 from sequoia.envs.scores import TrainingCurves
+from sequoia.envs.suites import versions_of
 from sequoia.envs.task_sources import TaskClock
 from sequoia.results import Results, TrainingCurve
 from sequoia.settings.rl.plan import Plan
@@ -44,7 +45,7 @@ def results_of(
         notes=tally.notes,
         env_steps=env_steps | {"test": tally.test_steps},
         backend=capturer.used,
-        versions=versions,
+        versions=versions | versions_of(setting.resolved_dataset),
         hardware=describe_hardware(plan.device),
         wall_seconds=tally.seconds,
         capture_seconds=capturer.seconds,

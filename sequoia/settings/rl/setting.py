@@ -9,6 +9,7 @@ from sequoia.core import objects
 from sequoia.core.capture.choice import check_backend
 from sequoia.core.devices import resolve_device
 from sequoia.core.errors import UsageError
+from sequoia.core.extras import require_extra
 from sequoia.core.method import Method
 from sequoia.core.seeding import derive_seed
 from sequoia.core.setting_options import (
@@ -45,6 +46,9 @@ class RLSetting(RLSettingOptions, Setting):
         object.__setattr__(self, "benchmark", read_benchmark(self.benchmark))
         unset = means_unset(self.dataset)
         object.__setattr__(self, "dataset", None if unset else read_dataset(self.dataset))
+        if self._has_the_benchmarks_dataset:
+            for extra in self.benchmark.extras:
+                require_extra(extra, f"The benchmark {self.benchmark.name}")
         check_backend(self.backend, resolve_device(self.device))
         # Read now, so that mistakes show at once and later edits to the caller's schedule do not.
         object.__setattr__(self, "train_task_schedule", self._read_schedule())
@@ -60,12 +64,15 @@ class RLSetting(RLSettingOptions, Setting):
     @property
     def resolved_dataset(self) -> Any:
         """The dataset that was given, or else the benchmark's or the default."""
-        return self.dataset or (self.benchmark.dataset if self.benchmark else DEFAULT_DATASET)
+        if self._has_the_benchmarks_dataset:
+            return self.benchmark.first_environments(self.nb_tasks)
+        return self.dataset or DEFAULT_DATASET
 
     @cached_property
     def family(self) -> EnvFamily:
         """The environment of all tasks, with this Setting's episode limit."""
-        return family_of(self.resolved_dataset, self._given_episode_limit)
+        score = self.score or (self.benchmark.score if self._has_the_benchmarks_dataset else None)
+        return family_of(self.resolved_dataset, self._given_episode_limit, score or "return")
 
     @cached_property
     def shared_episode_limit(self) -> int | None:
@@ -78,7 +85,7 @@ class RLSetting(RLSettingOptions, Setting):
 
     @cached_property
     def schedule(self) -> TaskSchedule:
-        """The tasks, sampled or given, and the step at which each starts."""
+        """The tasks, sampled or given, and the step at which each stage starts."""
         if self.train_task_schedule is None and self._has_the_benchmarks_dataset:
             tasks, starts = self.benchmark.first_tasks(self.nb_tasks), None
         elif self.train_task_schedule is None:
@@ -97,15 +104,20 @@ class RLSetting(RLSettingOptions, Setting):
         spacing = math.ceil(starts[-1] / (len(starts) - 1)) if starts and starts[1:] else None
         usual = self.benchmark.train_steps_per_task if self.benchmark else DEFAULT_STEPS_PER_TASK
         steps_per_task = self.train_steps_per_task or spacing or usual
-        total_steps = steps_per_task * len(tasks)
-        check_range("nb_tasks * train_steps_per_task", total_steps, at_most=LARGEST_INTEGER)
-        starts = starts or list(range(0, total_steps, steps_per_task))
-        if starts[-1] >= total_steps:
+        cycles = self.cycles or (self.benchmark.cycles if self.benchmark else 1)
+        check_range("nb_tasks * cycles", len(tasks) * cycles, at_most=MOST_TASKS)
+        cycle_steps = steps_per_task * len(tasks)
+        budget = f"nb_tasks * train_steps_per_task{' * cycles' * (cycles > 1)}"
+        check_range(budget, cycle_steps * cycles, at_most=LARGEST_INTEGER)
+        starts = starts or list(range(0, cycle_steps, steps_per_task))
+        if starts[-1] >= cycle_steps:
             raise UsageError(
-                f"train_task_schedule starts a task at step {starts[-1]:,}, but training ends at "
-                f"{total_steps:,} ({len(tasks)} tasks * train_steps_per_task {steps_per_task:,})."
+                f"train_task_schedule starts a task at step {starts[-1]:,}, but "
+                f"{'a cycle' if cycles > 1 else 'training'} ends at {cycle_steps:,} "
+                f"({len(tasks)} tasks * train_steps_per_task {steps_per_task:,})."
             )
-        return TaskSchedule(tuple(tasks), tuple(starts), total_steps)
+        stages = [cycle * cycle_steps + start for cycle in range(cycles) for start in starts]
+        return TaskSchedule(tuple(tasks), tuple(stages), cycle_steps * cycles)
 
     @property
     def _given_episode_limit(self) -> int | None:
@@ -115,7 +127,10 @@ class RLSetting(RLSettingOptions, Setting):
 
     @property
     def _has_the_benchmarks_dataset(self) -> bool:
-        return self.benchmark is not None and self.dataset in (None, self.benchmark.dataset)
+        if self.benchmark is None:
+            return False
+        shortened = self.benchmark.first_environments(self.nb_tasks)
+        return self.dataset in (None, self.benchmark.dataset, shortened)
 
     def _read_schedule(self) -> Any:
         if means_unset(self.train_task_schedule):
