@@ -60,7 +60,7 @@ def run(method: Method, seed: int, output: Path | None) -> dict[str, float]:
         seed=seed,
         batch_size=PPO.preferred_batch_size,
         device="cpu",
-        backend="eager",
+        backend="compile" if isinstance(method, PPO) else "eager",
     )
     if output is None:
         figures = figures_of(setting.apply(method))

@@ -63,7 +63,7 @@ class SB3HParams(Options):
 class OnPolicyHParams(SB3HParams):
     """The options that PPO and A2C share."""
 
-    n_steps: int = _n_steps(256)
+    n_steps: int = _n_steps(32)
     gae_lambda: float = _gae_lambda(0.95)
     normalize_advantage: bool = _normalize_advantage(True)
     ent_coef: Schedule = option(

@@ -17,7 +17,6 @@ class OnPolicyMethod(SB3Method):
     """An agent that trains on each rollout, and then drops it."""
 
     hparams: OnPolicyHParams
-    preferred_batch_size = 8
 
     @property
     def _horizon(self) -> int:
@@ -46,6 +45,7 @@ class SB3PPO(OnPolicyMethod):
 
     HParams = SB3PPOHParams
     hparams: SB3PPOHParams
+    preferred_batch_size = 64
     _algorithm = "PPO"
     _plain_options = (*_PLAIN_OPTIONS, "n_epochs", "clip_range_vf", "target_kl")
 
@@ -70,5 +70,6 @@ class SB3A2C(OnPolicyMethod):
 
     HParams = SB3A2CHParams
     hparams: SB3A2CHParams
+    preferred_batch_size = 8
     _algorithm = "A2C"
     _plain_options = (*_PLAIN_OPTIONS, "use_rms_prop")
