@@ -45,7 +45,7 @@ class SettingVecEnv(VecEnv):
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         if ended.any():
             finals = self._observations(rewards.final_x)
-            for row in np.flatnonzero(ended):
+            for row in np.flatnonzero(ended).tolist():
                 infos[row] = {
                     "terminal_observation": _row_of(finals, row),
                     "TimeLimit.truncated": not is_terminal[row],
