@@ -1,8 +1,8 @@
 """The attributes of a single environment, by the names that users type."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -33,6 +33,10 @@ class OwnAttributes:
 
     def __setitem__(self, name: str, value: Any) -> None:
         setattr(self._owner(name), name, value)
+
+    def setter(self, name: str) -> Callable[[Any], None]:
+        """Return a function that sets one attribute, for a caller that does so at every step."""
+        return partial(setattr, self._owner(name), name)
 
     def resolve(self, spelling: object) -> str:
         """Return the attribute that a task means by `spelling`. An exact match wins."""

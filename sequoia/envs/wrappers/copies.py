@@ -1,6 +1,7 @@
 """Keeping an object beside each copy of an environment, in whatever process the copy lives."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -33,6 +34,10 @@ class BesideCopies:
         if self._vector is None:
             return [getattr(self._only, method)(*args)]
         return self._visit(method, *args)
+
+    def bound(self, method: str) -> Callable[..., Any]:
+        """Return a function that calls a method of each object, for use at every step."""
+        return getattr(self._only, method) if self._vector is None else partial(self._visit, method)
 
     def _visit(self, method: str | None, *args: Any) -> list[Any]:
         results = list(self._vector.call(_VISIT, self._key, method, *args))

@@ -33,7 +33,9 @@ class ScheduledWrapper(EnvWrapper):
         self._follow_clock()
 
     def _count_step(self) -> None:
-        steps = int(min(self._steps + self._stride, self._last_step))
+        steps = self._steps + self._stride
+        if steps > self._last_step:
+            steps = int(self._last_step)
         if steps != self._steps:
             self._steps = steps
             self._follow_clock()

@@ -1,5 +1,6 @@
 """An environment whose attributes drift."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,9 @@ class SmoothTransitions(ScheduledWrapper):
 
     def __init__(self, env: Any, task_schedule: Mapping[int, Mapping[str, Any]]) -> None:
         super().__init__(env, task_schedule, Blender)
+        self._blend = self._setters.bound("blend")
+        #: The rank of the last key that was reached, that key, and the next.
+        self._stretch: tuple[int, int, float] = (0, 0, 0)
         self._follow_clock()
 
     def step(self, action: Any) -> Step:
@@ -24,7 +28,10 @@ class SmoothTransitions(ScheduledWrapper):
         return step
 
     def _follow_clock(self) -> None:
-        rank = self._rank
-        start, *following = self._starts[rank : rank + 2]
-        share = (self._steps - start) / (following[0] - start) if following else 0.0
-        self._setters.call("blend", rank, share)
+        rank, start, end = self._stretch
+        if not start <= self._steps < end:
+            rank = self._rank
+            start, *following = self._starts[rank : rank + 2]
+            end = following[0] if following else math.inf
+            self._stretch = rank, start, end
+        self._blend(rank, (self._steps - start) / (end - start))

@@ -109,18 +109,26 @@ class Blender(TaskSetter):
                 raise UsageError(
                     f"The task at step {start} is a callable, and only attribute values can drift."
                 )
-        self._points = {
-            name: _read_points(name, [task.get(name, default) for task in self._tasks])
+        #: How to set each attribute, and its value in each task.
+        self._paths = [
+            (
+                self._attributes.setter(name),
+                _read_points(name, [task.get(name, default) for task in self._tasks]),
+            )
             for name, default in self._defaults.items()
-        }
+        ]
 
     def blend(self, rank: int, share: float) -> None:
         """Go `share` of the way from the task of this rank to the next."""
-        values = {}
-        for name, points in self._points.items():
-            value = _between(points, rank, share)
-            self._attributes[name] = values[name] = _unshared(value)
-        self._refresh_cache(given=values)
+        for set_value, points in self._paths:
+            start = points[rank]
+            # This runs at each step of each copy, and nearly all attributes are floats.
+            if share and type(start) is float:
+                set_value(start + share * (points[rank + 1] - start))
+            else:
+                set_value(_unshared(_between(points, rank, share)))
+        if self._cached:
+            self._refresh_cache(given=self._defaults)
 
 
 def _unshared(value: Any) -> Any:
@@ -130,8 +138,6 @@ def _unshared(value: Any) -> Any:
 
 def _between(points: list[Any], rank: int, share: float) -> Any:
     start = points[rank]
-    if share and type(start) is float:
-        return start + share * (points[rank + 1] - start)
     # A whole number that does not move stays whole.
     if share == 0 or (isinstance(start, Real) and start == points[rank + 1]):
         return start
