@@ -83,6 +83,7 @@ def test_flags_override_files_in_any_spelling(sequoia):
 def test_every_shipped_file_runs(sequoia, path):
     if path.parent.name == "methods":
         command = f"--method {path} --setting task_incremental_rl {SMALL}"
+        command += " --dataset Pendulum-v1" * ("pendulum" in path.name)
     else:
         # A schedule with keys fixes its own budget, which large batches spend in a few steps.
         command = f"--setting {path} --method random --batch_size 10000 --max_episode_steps 5"
