@@ -141,13 +141,14 @@ def test_contract(dataset, name, batch, device):
     check_contract(Spy(), dataset, name, batch, device)
 
 
+@pytest.fixture(scope="class")
+def runners():
+    with local_ray() as ray:
+        yield ray, [ray.remote(ShardRunner).remote() for _ in range(2)]
+
+
 @needs_ray
 class TestWithTwoRunners:
-    @pytest.fixture(scope="class")
-    def runners(self):
-        with local_ray() as ray:
-            yield ray, [ray.remote(ShardRunner).remote() for _ in range(2)]
-
     @pytest.mark.parametrize("name", CONTRACT)
     @pytest.mark.parametrize("dataset", ["Pendulum-v1", "gymnasium:Pendulum-v1"])
     def test_contract(self, runners, dataset, name):

@@ -1,10 +1,12 @@
 """Whole programs that start a Ray of their own, or join one, and are stopped or killed."""
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -50,9 +52,15 @@ def finish(*arguments, **options):
     driver = toys.start_sequoia(*arguments, **options)
     try:
         started = set()
-        wait_until(
-            lambda: started.update(toys.descendants(driver.pid)) or driver.poll() is not None
-        )
+
+        def has_ended():
+            # A process may end while its children are being listed.
+            with contextlib.suppress(OSError):
+                started.update(toys.descendants(driver.pid))
+            time.sleep(0.5)
+            return driver.poll() is not None
+
+        wait_until(has_ended, seconds=900)
         assert driver.returncode == 0, driver.stdout.read()
     finally:
         kill_all(driver)

@@ -40,7 +40,10 @@ def test_each_variant_learns(options):
 
 
 def test_it_learns_continuous_actions():
-    assert final_return(0, 1_000_000, "Pendulum-v1", lr="linear(0.002,0)", batch_uses=4, ent_coef=0) >= -250
+    assert (
+        final_return(0, 1_000_000, "Pendulum-v1", lr="linear(0.002,0)", batch_uses=4, ent_coef=0)
+        >= -250
+    )
 
 
 def test_clear_ends_far_above_plain_appo_with_hidden_boundaries():
