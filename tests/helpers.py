@@ -45,7 +45,14 @@ class Scripted(Method):
 def assert_same_state(first, second):
     assert first.keys() == second.keys()
     for name in first:
-        torch.testing.assert_close(first[name], second[name], rtol=0, atol=0, msg=name)
+        if isinstance(first[name], dict):
+            assert_same_state(first[name], second[name])
+        elif isinstance(first[name], str):
+            assert first[name] == second[name], name
+        elif isinstance(first[name], list | tuple):
+            assert_same_state(dict(enumerate(first[name])), dict(enumerate(second[name])))
+        else:
+            torch.testing.assert_close(first[name], second[name], rtol=0, atol=0, msg=str(name))
 
 
 def without_times(log):

@@ -50,6 +50,12 @@ def check_wrapper_stack(output, folder):
     assert max(returns) > 2 * returns[0]
 
 
+def check_own_shards(output, folder):
+    # Random actions, as the shards' own environments scored them.
+    assert 15 < float(re.search(r"online_performance +(\S+)", output)[1]) < 30
+    assert "4,000 train" in output
+
+
 def check_own_strategy(output, folder):
     assert "ppo+SynapticIntelligence" in output
     # The first task is solved, and the second does not undo that.
@@ -57,6 +63,7 @@ def check_own_strategy(output, folder):
 
 
 OUTCOMES = {
+    "own_shards": check_own_shards,
     "own_strategy": check_own_strategy,
     "custom_environment": check_custom_environment,
     "wrapper_stack": check_wrapper_stack,

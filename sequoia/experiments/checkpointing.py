@@ -8,7 +8,7 @@ from typing import Any
 
 from sequoia.core.errors import RunError, UsageError
 from sequoia.core.method import Method
-from sequoia.experiments.checkpoints import pack, write_checkpoint
+from sequoia.experiments.checkpoints import CHECKPOINT, PREVIOUS, write_checkpoint
 from sequoia.experiments.files import explaining_failure
 from sequoia.experiments.interrupts import Interrupts
 from sequoia.settings.monitor import History, Monitor, SafePoint
@@ -71,15 +71,16 @@ class Checkpointer(Monitor):
         with explaining_failure(self._folder, RunError):
             header = self._header() | {"is_trained": point.ends_training}
         try:
-            packed = pack(header | point.state())
+            content = header | point.state()
+            # At every moment, one of the two files is whole.
+            with explaining_failure(self._folder, RunError):
+                write_checkpoint(self._folder / CHECKPOINT, content, self._folder / PREVIOUS)
         except (RunError, UsageError):
             raise
         except Exception as error:
             # The run is worth more than its checkpoint.
             self._warn_once(error)
         else:
-            with explaining_failure(self._folder, RunError):
-                write_checkpoint(self._folder, packed)
             self._saved_steps = point.env_steps
         self._tried_steps, self._tried_at = point.env_steps, time.monotonic()
         self._cost = self._tried_at - started

@@ -104,7 +104,9 @@ def _choose_components(name: str) -> MethodChoice:
         raise UsageError(f"{learner} is a strategy, which follows a learner: ppo+{learner}.")
     choice = MethodChoice(METHODS.find(learner), tuple(map(STRATEGIES.find, added)))
     if added and not issubclass(choice.method_class, LearnerMethod):
-        raise UsageError(f"The Method {learner} takes no strategies. ppo and base do.")
+        raise UsageError(
+            f"The Method {learner} takes no strategies. The learners do, such as ppo and sac."
+        )
     if len(choice.hparams_classes) <= len(added):
         raise UsageError(f"{shown(name)} holds one name twice.")
     return choice

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from sequoia.core.errors import UsageError
 
@@ -32,12 +32,18 @@ def write_json(path: Path, content: Any) -> None:
     write_atomically(path, json.dumps(content, indent=1, allow_nan=False).encode() + b"\n")
 
 
-def write_atomically(path: Path, content: bytes, *, keep_as: Path | None = None) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
+    with atomic_file(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def atomic_file(path: Path, *, keep_as: Path | None = None) -> Iterator[BinaryIO]:
     """Write a file whole or not at all. With `keep_as`, the file that it replaces moves there."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         if keep_as is not None and path.exists():

@@ -19,6 +19,8 @@ from sequoia.settings.rl.plan import Plan
 
 # They change no score, and the machine at hand may want others.
 _FREE_TO_CHANGE = ("env_timeout", "num_workers")
+#: The same, among a learner's options.
+WHERE_RUNNERS_RUN = ("ray_address", "runner_cpus", "runner_timeout")
 _Keys = tuple[str, ...]
 
 
@@ -105,6 +107,7 @@ def _under(config: Any, keys: _Keys) -> dict[str, Any] | None:
 
 def _compare(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[tuple[_Keys, str]]:
     ignored: list[_Keys] = [("setting", name) for name in _FREE_TO_CHANGE]
+    ignored += [("method", "options", name) for name in WHERE_RUNNERS_RUN]
     sources = [(_under(each, ("setting",)) or {}).get("benchmark") for each in (stored, wanted)]
     has_same_content = stored.get("benchmark_fingerprint") == wanted.get("benchmark_fingerprint")
     if has_same_content and any(is_path(str(each)) for each in sources):

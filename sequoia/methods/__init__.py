@@ -3,7 +3,7 @@
 from sequoia.core.capture import CaptureError, capture
 from sequoia.core.loss import Loss
 from sequoia.core.method import Method
-from sequoia.methods import appo, sb3  # noqa: F401
+from sequoia.methods.appo import APPO
 from sequoia.methods.base import BaseMethod
 from sequoia.methods.batches import random_batch
 from sequoia.methods.checking import check_method
@@ -14,8 +14,10 @@ from sequoia.methods.ppo import PPO
 from sequoia.methods.random_method import RandomMethod
 from sequoia.methods.registry import register_method
 from sequoia.methods.sac import SAC
+from sequoia.methods.sb3 import SB3A2C, SB3DQN, SB3PPO, SB3SAC, SB3TD3
 from sequoia.methods.strategies import (
     AGEM,
+    CLEAR,
     EWC,
     L2,
     MAS,
@@ -32,6 +34,8 @@ from sequoia.methods.strategies import (
 
 __all__ = [
     "AGEM",
+    "APPO",
+    "CLEAR",
     "DQN",
     "EWC",
     "L2",
@@ -40,6 +44,11 @@ __all__ = [
     "MBPO",
     "PPO",
     "SAC",
+    "SB3A2C",
+    "SB3DQN",
+    "SB3PPO",
+    "SB3SAC",
+    "SB3TD3",
     "ActorCriticHead",
     "BaseMethod",
     "CaptureError",

@@ -14,7 +14,8 @@ import torch
 from sequoia import Options, RunError, UsageError, option
 from sequoia.cli.main import main
 from sequoia.experiments import load_results, run_in_folder
-from sequoia.experiments.checkpoints import DamagedCheckpoint, pack, read_checkpoint
+from sequoia.experiments.checkpoints import DamagedCheckpoint, read_checkpoint, write_checkpoint
+from sequoia.experiments.files import write_json
 from sequoia.methods import EWC, RandomMethod
 from sequoia.settings.monitor import Monitor
 from tests.experiments.breaks import CrashAfter, assert_same_run, contents, crash, ppo
@@ -48,7 +49,9 @@ def flip(path, position):
 
 def test_any_changed_byte_or_cut_is_noticed(tmp_path):
     path = tmp_path / "checkpoint.pt"
-    packed = pack({"format_version": 1, "config": {}, "method": torch.arange(9.0)})
+    content = {"format_version": 1, "config": {}, "method": torch.arange(9.0)}
+    write_checkpoint(tmp_path / "whole.pt", content)
+    packed = (tmp_path / "whole.pt").read_bytes()
     path.write_bytes(packed)
     assert read_checkpoint(path)["method"].tolist() == list(range(9))
     for index in range(0, len(packed), 7):
@@ -110,7 +113,7 @@ def test_a_damaged_log_costs_no_training(tmp_path, unbroken):
 def test_a_newer_format_is_refused_by_name(name, tmp_path):
     crash(small(), ppo(), tmp_path, 40)
     newer = {"format_version": 2}
-    (tmp_path / name).write_bytes(pack(newer) if ".pt" in name else json.dumps(newer).encode())
+    (write_checkpoint if ".pt" in name else write_json)(tmp_path / name, newer)
     before = contents(tmp_path)
     with pytest.raises(UsageError, match=f"{name} has format_version 2"):
         go_on(tmp_path)
@@ -187,7 +190,7 @@ def forget_options(folder, forget):
     for config in (stored["config"], saved["config"]):
         forget(config)
     (folder / "config.json").write_text(json.dumps(stored))
-    (folder / "checkpoint.pt").write_bytes(pack(saved))
+    write_checkpoint(folder / "checkpoint.pt", saved)
 
 
 def test_options_that_a_later_release_added_count_as_at_their_defaults(tmp_path):

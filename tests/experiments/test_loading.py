@@ -8,7 +8,7 @@ from sequoia import Options, UsageError, option
 from sequoia.cli.main import main
 from sequoia.core.objects import Observations
 from sequoia.experiments import evaluate_run, load_method, run_in_folder
-from sequoia.experiments.checkpoints import pack, read_checkpoint
+from sequoia.experiments.checkpoints import read_checkpoint, write_checkpoint
 from sequoia.methods import EWC, BaseMethod, PackNet, RandomMethod
 from sequoia.settings import (
     Benchmark,
@@ -136,7 +136,7 @@ def test_a_run_from_a_gpu_loads_on_the_cpu(tmp_path):
     saved["config"]["setting"]["device"] = "cuda:99"
     # A CUDA generator's state is 16 bytes.
     saved["method"]["random._extra_state"] = torch.zeros(16, dtype=torch.uint8)
-    (tmp_path / "checkpoint.pt").write_bytes(pack(saved))
+    write_checkpoint(tmp_path / "checkpoint.pt", saved)
     assert evaluate_run(tmp_path).test_returns == results.test_returns[-1]
 
 

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from sequoia.core.users_modules import Files, files_in
 from sequoia.experiments.grid.outcome import Outcome
 from sequoia.experiments.grid.processes import LocalWorker
-from sequoia.experiments.grid.shipping import Files, files_in, is_checkpoint, write_files
+from sequoia.experiments.grid.shipping import is_checkpoint, write_files
 
 
 @dataclass(frozen=True)

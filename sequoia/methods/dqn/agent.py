@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from sequoia.core.schedules import Schedule
 from sequoia.methods.models.distributions import Distribution, Stream
@@ -13,6 +12,7 @@ from sequoia.methods.models.heads import DiscreteHead
 from sequoia.methods.models.policy import Samples
 from sequoia.methods.off_policy.agent import OffPolicyAgent
 from sequoia.methods.off_policy.target import Target
+from sequoia.methods.ops.losses import value_loss
 from sequoia.methods.ops.temporal import double_q_values, n_step_sums
 from sequoia.methods.strategies.learner import Forgetful
 
@@ -75,7 +75,8 @@ class DQNAgent(OffPolicyAgent):
             next_values = double_q_values(choosing, judged, last.next_masks, head.sizes)
         table = self.model(self.normalized(start.inputs), start.labels)
         values = (table * head.as_vector(start.actions)).sum(1)
-        loss = functional.smooth_l1_loss(values, sums + discounts * next_values)
+        # Not Huber's loss, under which rare terminations hardly count and values drift upwards.
+        loss = value_loss(values, sums + discounts * next_values)
         self.descend(loss, [loss, values.mean()])
         self.target.follow()
 

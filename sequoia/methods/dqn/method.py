@@ -18,10 +18,12 @@ class DQNHParams(shared.OffPolicyHParams):
     """The options of DQN. `lr` and `epsilon` take a schedule."""
 
     lr: Schedule = option("linear(0.001,0)", shared.LR_HELP, at_least=0, search=shared.LR_RANGE)
-    batch: int = option(128, shared.BATCH_HELP, at_least=1, at_most=2**24)
-    horizon: int = option(32, shared.HORIZON_HELP, at_least=1, at_most=10**6)
+    batch: int = option(64, shared.BATCH_HELP, at_least=1, at_most=2**24)
+    horizon: int = option(4, shared.HORIZON_HELP, at_least=1, at_most=10**6)
+    envs: int = option(8, shared.ENVS_HELP, at_least=1)
     tau: float = option(1.0, shared.TAU_HELP, above=0, at_most=1)
     target_interval: int = option(100, shared.INTERVAL_HELP, at_least=1, search=[25, 100, 400])
+    normalize_observations: bool = option(True, shared.NORMALIZE_HELP)
     epsilon: Schedule = option(
         "[[0,1],[15000,0.05]]", "The chance of a random action.", at_least=0, at_most=1
     )
@@ -37,4 +39,5 @@ class DQN(OffPolicyMethod, target_setting=RLSetting):
 
     HParams = DQNHParams
     Agent = DQNAgent
+    preferred_batch_size = DQNHParams.envs
     supported_action_spaces = (spaces.Discrete, spaces.MultiDiscrete)

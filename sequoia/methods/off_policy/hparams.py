@@ -12,6 +12,8 @@ LR_HELP = "Adam's learning rate."
 BATCH_HELP = "Transitions in each update."
 UPDATES_HELP = "Updates for each transition collected."
 HORIZON_HELP = "Steps of each environment between two rounds of updates."
+ENVS_HELP = "Parallel environments, where the Setting leaves batch_size unset."
+NORMALIZE_HELP = "Standardise observations by running statistics."
 TAU_HELP = "The part of the way that the target network moves."
 INTERVAL_HELP = "Updates between two moves of the target network."
 WARMUP_HELP = (
@@ -29,6 +31,7 @@ class OffPolicyHParams(Options):
         None, f"{UPDATES_HELP} Unset: 1, or 0.25 with discrete actions.", above=0, at_most=1000
     )
     horizon: int = option(8, HORIZON_HELP, at_least=1, at_most=10**6)
+    envs: int = option(1, ENVS_HELP, at_least=1)
     capacity: int = option(1_000_000, "Transitions that replay holds.", at_least=1)
     warmup_steps: int | None = option(None, WARMUP_HELP.format(USUAL_WARMUP_STEPS), at_least=0)
     learning_starts: int | None = option(
@@ -43,7 +46,7 @@ class OffPolicyHParams(Options):
     activation: Activation = option("relu", "relu, leaky_relu or tanh.")
     layer_norm: bool = option(False, "Follow the first layer with a layer norm and a tanh.")
     cnn: bool = option(True, "Give each image a CNN. Without, its pixels join the vector.")
-    normalize_observations: bool = option(False, "Standardise observations by running statistics.")
+    normalize_observations: bool = option(False, NORMALIZE_HELP)
     multihead: bool = option(False, "Give each task its own last layers. Needs test labels.")
     clear_replay: bool = option(True, "Empty replay as each announced task begins.")
     restart_optimizer: bool = option(

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -34,6 +34,15 @@ class OffPolicyMethod(LearnerMethod):
     experience = "transitions"
     marks_checkpoints = True
     usual_warmup_steps: ClassVar[int] = USUAL_WARMUP_STEPS
+
+    def __init__(self, hparams: Any = None, **options: Any) -> None:
+        super().__init__(hparams, **options)
+        self.preferred_batch_size = self.hparams.envs
+
+    def adopt_presets(self, presets: Mapping[str, Mapping[str, Any]]) -> str | None:
+        found = super().adopt_presets(presets)
+        self.preferred_batch_size = self.hparams.envs
+        return found
 
     def _update_rate(self, action_space: Space) -> float:
         usual = 1.0 if isinstance(action_space, spaces.Box) else 0.25

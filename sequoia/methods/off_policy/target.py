@@ -14,12 +14,14 @@ class Target(nn.Module):
         self.network = copy.deepcopy(online).requires_grad_(False)
         # A tuple, so that the online weights are not saved a second time.
         self._online = tuple(online.parameters())
-        self._tau, self._interval = tau, interval
+        # Buffers, so that runs with other values share compiled code.
+        self.tau = nn.Buffer(torch.tensor(tau), persistent=False)
+        self.interval = nn.Buffer(torch.tensor(interval), persistent=False)
         self.calls = nn.Buffer(torch.zeros((), dtype=torch.int64))
 
     def follow(self) -> None:
         self.calls += 1
-        self._move((self.calls % self._interval == 0) * self._tau)
+        self._move((self.calls % self.interval == 0) * self.tau)
 
     def forget(self) -> None:
         """Become the online network."""

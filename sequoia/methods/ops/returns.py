@@ -20,15 +20,15 @@ def generalized_advantages(
     episode bootstraps from it and a terminated one does not. Neither sees the next episode.
     """
     errors = rewards + gamma * torch.where(terminated, 0, next_values) - values
-    return _summed_backwards(errors, gamma * gae_lambda * ~(terminated | truncated))
+    return summed_backwards(errors, gamma * gae_lambda * ~(terminated | truncated))
 
 
 def discounted_returns(rewards: Tensor, gamma: float) -> Tensor:
     """The discounted sum from each step to the end of one episode. `rewards` has shape [time]."""
-    return _summed_backwards(rewards, torch.full_like(rewards, gamma))
+    return summed_backwards(rewards, torch.full_like(rewards, gamma))
 
 
-def _summed_backwards(sums: Tensor, carries: Tensor) -> Tensor:
+def summed_backwards(sums: Tensor, carries: Tensor) -> Tensor:
     # S[t] += carry[t] * S[t + 1], by doubling the reach at each pass: log2(time) passes, where a
     # step at a time would make a graph, and a compile time, as long as the rollout.
     reach = 1

@@ -24,7 +24,7 @@ class CLEAR(Replay):
     Rolnick et al. (2019). It needs no boundaries.
     """
 
-    needs_experience = ("fragments",)
+    needs_experience = ("fragments",)  # type: ignore[assignment]
     learner: FragmentLearner
 
     @dataclass(frozen=True, kw_only=True)

@@ -92,6 +92,9 @@ class PackNet(Strategy):
     def select_task(self, task: int) -> dict[str, Tensor]:
         if task >= self.learner.task:
             return {}
+        # With cycles, each visit gets weights of its own, and the latest that has ended is tested.
+        cycle = self.learner.setting.nb_tasks or 1
+        task += (self.learner.task - 1 - task) // cycle * cycle
         parts = self.learner.split(torch.where(self.owners <= task, self.values, 0))
         whole = {
             name: self.copies.get_buffer(_flat_name(name))[task] for name in self._kept_whole()

@@ -16,7 +16,9 @@ import torch
 
 from sequoia import RunError
 from sequoia.cli.main import main
-from sequoia.experiments.grid import cluster, shipping
+from sequoia.core import ray_cluster
+from sequoia.core.users_modules import users_modules
+from sequoia.experiments.grid import shipping
 from tests.experiments.grid import toys
 from tests.experiments.grid.toys import finished_runs, wait_until
 
@@ -147,7 +149,7 @@ def test_scores_are_the_same_serially_in_parallel_and_on_a_cluster_that_loses_a_
 
 def test_an_address_without_ray_is_named(capsys, tmp_path, monkeypatch, on_loopback):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cluster, "_SECONDS_TO_ANSWER", 0.5)
+    monkeypatch.setattr(ray_cluster, "_SECONDS_TO_ANSWER", 0.5)
     for name in on_loopback.keys() - {"PYTEST_CURRENT_TEST"}:
         monkeypatch.setenv(name, on_loopback[name])
     with socket.socket() as own:
@@ -164,7 +166,7 @@ def test_an_address_without_ray_is_named(capsys, tmp_path, monkeypatch, on_loopb
 def test_a_missing_extra_is_named(capsys, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert main([*BENCH, "--method", "random", "--output", str(tmp_path), "--ray", "local"]) == 2
-    assert "sequoia-crl[ray]" in capsys.readouterr().err
+    assert ".[ray]" in capsys.readouterr().err
 
 
 def test_users_packages_and_neighbours_are_shipped(tmp_path, monkeypatch):
@@ -180,7 +182,7 @@ def test_users_packages_and_neighbours_are_shipped(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     for name in ("shipped_one", "shipped_pack"):
         monkeypatch.setitem(sys.modules, name, importlib.import_module(name))
-    files = shipping.users_modules()
+    files = users_modules()
     assert {name: files[name].decode() for name in wanted} == {name: f"# {name}" for name in wanted}
     assert not {"json.py", "notes.txt", "sequoia/__init__.py", "torch/__init__.py"} & files.keys()
 

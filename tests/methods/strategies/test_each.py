@@ -249,3 +249,14 @@ def test_redo_revives_saturated_units_and_keeps_the_policy(learner):
     assert method.dormant_share(observations) == 0
     torch.testing.assert_close(view.policy(samples).packed(), before)
     assert torch.equal(first.weight[2:], kept)
+
+
+def test_packnet_tests_a_task_with_the_weights_of_its_latest_visit():
+    method, _ = train("ppo", [packnet := strategy("packnet")], cycles=2)
+    learner = method.agent.strategies.learner
+    heads = packnet.copies.get_buffer("head/logits/linear/weight")
+    for fits, visits in ((2, [0, 1]), (3, [2, 1]), (4, [2, 3])):
+        learner.task = fits
+        tested = [packnet.select_task(task)["head.logits.linear.weight"] for task in (0, 1)]
+        assert torch.equal(torch.stack(tested), heads[visits])
+    assert not torch.equal(heads[0], heads[2])

@@ -34,7 +34,7 @@ def plain_weights(learner, setting):
 
 
 def test_these_are_all_the_strategies():
-    assert sorted(NAMES) == STRATEGIES.names()
+    assert sorted([*NAMES, "clear", "replay"]) == STRATEGIES.names()
 
 
 @pytest.mark.parametrize("setting", SETTINGS.values())
