@@ -39,13 +39,13 @@ def measure(runners: int, envs: int, horizon: int, batch_steps: int, seconds: fl
         return time.perf_counter(), sampled, trained, sampling.get("episode_return_mean", 0)
 
     try:
-        # The first of five iterations is the warm-up.
-        first, *_, last = [progress() for _ in range(5)]
+        # An iteration may report no samples at all, the first above all.
+        if not any(progress()[1] for _ in range(10)):
+            raise SystemExit("RLlib reported no sampled step in ten iterations.")
+        first, *_, last = [each for each in (progress() for _ in range(5)) if each[1]]
     finally:
         algorithm.stop()
     elapsed, sampled, trained = (float(last[i] - first[i]) for i in range(3))
-    if not first[1]:
-        raise SystemExit("RLlib had sampled nothing by the end of its warm-up. Raise --scale.")
     speeds = {"sampled": sampled / elapsed, "trained": trained / elapsed}
     return speeds | {"return": float(last[3]), "ray": ray.__version__}
 

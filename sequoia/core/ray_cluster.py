@@ -69,7 +69,7 @@ class RayConnection(ExitStack):
     def _prepare_local(self, while_starting: ExitStack) -> dict[str, Any]:
         """Keep the new cluster on loopback, and from asking anything of other hosts."""
         from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         # Even with its reports off, Ray asks the clouds' metadata addresses where it runs, unless
         # the home folder describes the cluster. Users' code gets the real home back.

@@ -215,7 +215,7 @@ def test_runners_begin_a_task_with_the_weights_that_a_strategy_gave_it(
 @pytest.mark.filterwarnings("ignore:.*being replaced")
 @pytest.mark.parametrize(
     ("fault", "match"),
-    [("raise", r"Runner 0: .*KeyError\('broken'\)"), ("die", "Runner 0 failed 3 times in a row")],
+    [("raise", "Runner 0: .*KeyError: 'broken'"), ("die", "Runner 0 failed 3 times in a row")],
 )
 def test_an_environment_that_always_fails_stops_the_run(ray, fault, match):
     setting = small(dataset=partial(Broken, os.getpid(), fault), nb_tasks=1, num_workers=0)
