@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from sequoia.core.capture import Capturer, is_recording
-from sequoia.core.devices import describe_versions
 from sequoia.core.errors import RunError, UsageError
 from sequoia.core.method import Method
 from sequoia.core.seeding import derive_seed, seeded_globals
@@ -22,7 +21,7 @@ from sequoia.settings.rl.attributes import lost_attributes
 from sequoia.settings.rl.evaluation import evaluate
 from sequoia.settings.rl.handouts import request_of, view_of
 from sequoia.settings.rl.plan import Phase, Plan
-from sequoia.settings.rl.reporting import curves_of, results_of
+from sequoia.settings.rl.reporting import curves_of, results_of, versions_in_use
 from sequoia.settings.rl.resuming import PointsInFit, doubts_about, load_method_state
 from sequoia.settings.rl.sharding import LOST_STEPS_NOTE, Ledger, Shards, read_shard_count
 from sequoia.settings.rl.tally import Tally
@@ -61,7 +60,7 @@ class Run:
         self._shards: Shards | None = None
         self._train_budget.split = self._split
         self._fit_number = 0
-        self._versions = describe_versions()
+        self._versions = versions_in_use(plan, method)
 
     def execute(self) -> Results:
         """Test the untrained Method, then train and test it phase by phase."""
@@ -242,7 +241,8 @@ class Run:
                 env.restart(steps)
             name = self._setting.family.name
             doubts.append(f"{name} cannot be saved, so its episodes restarted from a new seed")
-        if state["versions"] != self._versions:
+        # An older checkpoint may name fewer packages.
+        if state["versions"].items() - self._versions.items():
             before = ", ".join(" ".join(each) for each in state["versions"].items())
             doubts.append(f"it had run on other versions until then ({before})")
         if doubts:
