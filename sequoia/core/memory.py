@@ -1,7 +1,10 @@
 """Refusing a buffer before it is made. Linux would grant it, and end the run once it filled."""
 
+import gc
 import re
+import weakref
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -12,11 +15,21 @@ _CGROUP_FILES = (
     ("memory.max", "memory.stat", "anon"),
     ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
 )
+_promised: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def promise_memory(buffer: Any) -> None:
+    """Count a host buffer's `untouched_bytes` as taken, which the system does not yet."""
+    _promised.add(buffer)
 
 
 def require_memory(name: str, rows: int, row_bytes: int, device: torch.device) -> None:
     """Raise a `UsageError` unless the `rows` rows that the option `name` asks for fit."""
     free = free_bytes(device)
+    if free is not None and rows * row_bytes > free:
+        # An earlier run's buffers may be waiting in a reference cycle.
+        gc.collect()
+        free = free_bytes(device)
     if free is not None and rows * row_bytes > free:
         raise UsageError(
             f"{name} of {rows:,} needs {rows * row_bytes / 2**30:,.1f} GiB, and {device} has "
@@ -35,7 +48,8 @@ def free_bytes(device: torch.device) -> int | None:
     for limit_file, use_file, field in _CGROUP_FILES:
         if (limit := _number_in(f"/sys/fs/cgroup/{limit_file}", "")) is not None:
             amounts.append(limit - (_number_in(f"/sys/fs/cgroup/{use_file}", f"{field} ") or 0))
-    return max(0, min(amounts)) if amounts else None
+    promised = sum(each.untouched_bytes for each in _promised)
+    return max(0, min(amounts) - promised) if amounts else None
 
 
 def _number_in(path: str, label: str) -> int | None:

@@ -20,7 +20,10 @@ def seeded_globals(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global generators of Python, NumPy and torch, and put them back afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     gpus = [device] if device.type == "cuda" else []
+    was_deterministic = torch.backends.cudnn.deterministic
     with torch.random.fork_rng(devices=gpus):
+        # Or a seed would not fix a CNN's gradients.
+        torch.backends.cudnn.deterministic = True
         random.seed(seed)
         np.random.seed(seed)
         for each in [torch.device("cpu"), *gpus]:
@@ -28,6 +31,7 @@ def seeded_globals(seed: int, device: torch.device) -> Iterator[None]:
         try:
             yield
         finally:
+            torch.backends.cudnn.deterministic = was_deterministic
             random.setstate(python_state)
             np.random.set_state(numpy_state)
 

@@ -7,6 +7,9 @@ from typing import Any
 from sequoia.core.options import Options, as_json, read_option
 from sequoia.core.setting_options import DEFAULT_VALID_PERCENT
 
+#: A learner's options that say where a run is computed, and not what it is.
+WHERE_RUNNERS_RUN = ("ray_address", "runner_cpus", "runner_timeout")
+
 
 def defaults_of(options_class: Any) -> dict[str, Any]:
     """Return the default of each option that has one, as a configuration would hold it."""

@@ -13,14 +13,16 @@ from sequoia.core.names import fold
 from sequoia.core.options import as_json, option_names
 from sequoia.core.yaml_files import is_path
 from sequoia.experiments.flag_words import NoCommand, flag_words
-from sequoia.experiments.option_defaults import defaults_of, has_default_valid_steps
+from sequoia.experiments.option_defaults import (
+    WHERE_RUNNERS_RUN,
+    defaults_of,
+    has_default_valid_steps,
+)
 from sequoia.results.results import FORMAT_VERSION
 from sequoia.settings.rl.plan import Plan
 
 # They change no score, and the machine at hand may want others.
 _FREE_TO_CHANGE = ("env_timeout", "num_workers")
-#: The same, among a learner's options.
-WHERE_RUNNERS_RUN = ("ray_address", "runner_cpus", "runner_timeout")
 _Keys = tuple[str, ...]
 
 

@@ -60,10 +60,12 @@ def random_batch(
         batched.seed(int(generator.integers(2**31)))
         return map_leaves(as_tensor, batched.sample())
 
+    terminated, truncated = as_tensor(generator.random((2, rows)) < _ENDING_SHARE)
     return RandomBatch(
         sample(observation_space),
         sample(action_space),
         as_tensor(generator.standard_normal(rows, dtype=np.float32)),
-        *as_tensor(generator.random((2, rows)) < _ENDING_SHARE),
+        terminated,
+        truncated,
         sample(observation_space),
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sequoia.core.names import fold
+from sequoia.experiments.option_defaults import WHERE_RUNNERS_RUN
 from sequoia.results import BenchmarkRecord
 
 #: How and where a run was computed. Runs that differ only in these are seeds of one row.
@@ -33,6 +34,7 @@ class Identity:
             record = self.benchmark
             texts += [record.name, record.fingerprint, record.presets, *record.modified]
         counts = [setting[name] for name in ("seed", "nb_tasks", "train_steps_per_task")]
+        counts += [setting["cycles"]] if setting.get("cycles") is not None else []
         if any(type(each) is not str for each in texts) or {*map(type, counts)} != {int}:
             raise TypeError("a name, seed or budget is of the wrong type")
         # Fails here, where the file can still be named, on NaN or on options that are no mapping.
@@ -80,6 +82,7 @@ class Identity:
             f"{fold(component)}.{name}": value
             for component, options in components
             for name, value in options.items()
+            if name not in WHERE_RUNNERS_RUN
         }
 
     @property

@@ -19,6 +19,7 @@ class DQNHParams(shared.OffPolicyHParams):
 
     lr: Schedule = option("linear(0.001,0)", shared.LR_HELP, at_least=0, search=shared.LR_RANGE)
     batch: int = option(64, shared.BATCH_HELP, at_least=1, at_most=2**24)
+    updates_per_step: float = option(0.25, shared.UPDATES_HELP, above=0, at_most=1000)
     horizon: int = option(4, shared.HORIZON_HELP, at_least=1, at_most=10**6)
     envs: int = option(8, shared.ENVS_HELP, at_least=1)
     tau: float = option(1.0, shared.TAU_HELP, above=0, at_most=1)

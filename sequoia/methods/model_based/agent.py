@@ -53,6 +53,11 @@ class ModelAgent(SACAgent):
         causes = self.causes_of(states, steps.actions, steps.labels)
         return Examples(causes, outcomes, steps.terminated)
 
+    def remember(self, recency: Tensor) -> None:
+        # What a strategy keeps, the model trains on. So it must get no row that is held out.
+        slots = self.replay.slots_of(recency)
+        super().remember(recency[slots != slots_in(slots // HELD_OUT_OF, 0)])
+
     def before_updates(self) -> None:
         fresh = self.counts.in_replay - self._fitted_at
         if not self._fitted_at or fresh >= self.hparams.model_interval:

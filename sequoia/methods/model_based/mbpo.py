@@ -87,10 +87,9 @@ class MBPOAgent(ModelAgent):
             seen, restarts = _either(terminated, self._real_states(starts), following), terminated
         return Transitions(**map_leaves(lambda *each: torch.stack(each), *map(vars, steps)))
 
-    def own_windows(self, count: int) -> Transitions:
-        real = round(self.hparams.real_share * count)
-        # The real rows come last, where a strategy's own take their place last.
-        parts = self.virtual.draw(count - real, self.random), self.replay.draw(real, self.random)
+    def draw(self) -> Transitions:
+        real = round(self.hparams.real_share * self.hparams.batch)
+        parts = self.virtual.draw(self.hparams.batch - real, self.random), self.real_windows(real)
         return Transitions(**map_leaves(lambda *each: torch.cat(each), *map(vars, parts)))
 
     def take_terms(self) -> dict[str, float]:
@@ -99,7 +98,7 @@ class MBPOAgent(ModelAgent):
         return terms | {"rollout_length": length, "virtual_steps": int(self.virtual_steps)}
 
     def _real_states(self, count: int) -> Samples:
-        steps = self.replay.draw(count, self.random).flat()
+        steps = self.real_windows(count).flat()
         return Samples(steps.inputs, steps.labels, steps.masks)
 
 

@@ -16,7 +16,6 @@ from sequoia.methods.models.distributions import Distribution
 from sequoia.methods.models.encoders import InputLayout, Inputs
 from sequoia.methods.models.normalizers import ObservationNormalizer, normalized
 from sequoia.methods.models.policy import Policy, Samples
-from sequoia.methods.off_policy.hparams import OffPolicyHParams
 from sequoia.methods.off_policy.replay import ReplayBuffer, Transitions, bytes_of
 from sequoia.methods.off_policy.totals import EpisodeTotals, Means
 from sequoia.methods.optimizer import Optimizer
@@ -28,6 +27,7 @@ from sequoia.settings import SettingView
 
 # A smaller replay is not cut down to the budget, so that runs of any length share compiled code.
 _BYTES_WORTH_SAVING = 2**28
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Counts:
     #: Steps since replay was last empty, and those that the strategies have not heard of.
     in_replay: int = 0
     unheard: int = 0
+    unremembered: int = 0
     owed_updates: float = 0.0
 
 
@@ -52,13 +53,13 @@ class OffPolicyAgent(nn.Module):
 
     def __init__(
         self,
-        hparams: OffPolicyHParams,
+        hparams: Any,
         setting: SettingView,
         strategies: Sequence[Strategy],
         name: str,
     ) -> None:
         super().__init__()
-        self.hparams: Any = hparams
+        self.hparams = hparams
         self.setting, self.name, self.counts = setting, name, Counts()
         self.layer_style = {"activation": hparams.activation, "layer_norm": hparams.layer_norm}
         self.layout = InputLayout(setting.observation_space.x, hparams.cnn)
@@ -193,10 +194,11 @@ class OffPolicyAgent(nn.Module):
 
     def draw(self) -> Transitions:
         """Return an update's windows."""
-        return self.strategies.mix(self.own_windows(self.windows_in_a_batch))
+        return self.real_windows(self.windows_in_a_batch)
 
-    def own_windows(self, count: int) -> Transitions:
-        return self.replay.draw(count, self.random, self.window)
+    def real_windows(self, count: int) -> Transitions:
+        """Draw from replay, and from whatever the strategies mix in."""
+        return self.strategies.mix(self.replay.draw(count, self.random, self.window))
 
     def normalized(self, inputs: Inputs) -> Inputs:
         return normalized(inputs, self.normalizer, learn=False)
@@ -207,15 +209,35 @@ class OffPolicyAgent(nn.Module):
         self.terms.add(torch.stack([*terms, *step_terms.values()]))
 
     @torch.no_grad()
-    def tell_strategies(self) -> None:
+    def take_in_replay(self) -> None:
+        """Treat a loaded replay as steps that were just taken, though none of this run's."""
+        self.counts.in_replay = len(self.replay)
+        for recency in self._recencies(0, len(self.replay)).split(_ROWS_AT_ONCE):
+            if self.normalizer is not None:
+                self.normalizer.update(self.replay.windows(recency).flat().inputs[0])
+            self.remember(recency)
+
+    def remember(self, recency: Tensor) -> None:
+        """Offer the strategies windows that start at some of these steps, and hold as many."""
+        if len(recency) and len(self.strategies):
+            # The phase shifts, or the same environments and steps would always be chosen.
+            phase = self.counts.steps // len(recency) % min(self.window, len(recency))
+            self.strategies.remember(
+                self.replay.windows(recency[phase :: self.window], self.window)
+            )
+
+    @torch.no_grad()
+    def tell_strategies(self, is_last: bool) -> None:
         """Give the strategies the steps since they last heard."""
-        count, self.counts.unheard = self.counts.unheard, 0
+        counts = self.counts
+        count, counts.unheard = counts.unheard, 0
         if not (count and len(self.strategies)):
             return
-        starts = torch.arange(count, device=self.setting.device)
-        # Every `window`th start, at a shifting phase, holds about as many steps as there were.
-        spaced = starts[self.counts.steps // count % self.window % count :: self.window]
-        self.strategies.remember(self.replay.windows(spaced, self.window))
+        # A window waits until the steps that follow its start have been taken.
+        waiting = min(counts.unremembered + count, len(self.replay))
+        unripe = 0 if is_last else (self.window - 1) * self.replay.num_envs
+        counts.unremembered = min(waiting, unripe)
+        self.remember(self._recencies(counts.unremembered, waiting))
         steps = self.replay.latest(count)
         inputs = (*steps.inputs, *steps.carries[:1])
         self.strategies.after_update(Samples(inputs, steps.labels, steps.masks))
@@ -232,6 +254,16 @@ class OffPolicyAgent(nn.Module):
         found = extra.get("kind") if isinstance(extra, Mapping) else None
         if found != self.kind:
             raise UsageError(f"The state is of {found or 'another learner'}, not of {self.kind}.")
+        own = self.state_dict()
+        for name in own | dict(state):
+            shapes = [getattr(each.get(name), "shape", name in each) for each in (state, own)]
+            if shapes[0] != shapes[1]:
+                raise UsageError(
+                    f"The state is of a policy with other options or strategies: {name} differs."
+                )
+
+    def _recencies(self, start: int, stop: int) -> Tensor:
+        return torch.arange(start, stop, device=self.setting.device)
 
     @torch.no_grad()
     def _example_step(self, policy: Policy) -> Transitions:

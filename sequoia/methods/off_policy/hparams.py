@@ -1,9 +1,9 @@
 """The options of every learner that trains from replay."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from sequoia.core.options import Options, option
-from sequoia.core.schedules import Schedule
 from sequoia.core.search import Range
 from sequoia.methods.models.layers import Activation
 
@@ -24,12 +24,9 @@ LR_RANGE = Range(1e-4, 0.01, log=True)
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicyHParams(Options):
-    lr: Schedule = option(0.001, LR_HELP, at_least=0, search=LR_RANGE)
+    """Each learner adds `lr`, `batch`, `updates_per_step`, `tau` and `normalize_observations`."""
+
     gamma: float = option(0.99, "The discount.", at_least=0, at_most=1)
-    batch: int = option(256, BATCH_HELP, at_least=1, at_most=2**24)
-    updates_per_step: float | None = option(
-        None, f"{UPDATES_HELP} Unset: 1, or 0.25 with discrete actions.", above=0, at_most=1000
-    )
     horizon: int = option(8, HORIZON_HELP, at_least=1, at_most=10**6)
     envs: int = option(1, ENVS_HELP, at_least=1)
     capacity: int = option(1_000_000, "Transitions that replay holds.", at_least=1)
@@ -37,7 +34,6 @@ class OffPolicyHParams(Options):
     learning_starts: int | None = option(
         None, "Steps before the first update, from an empty replay. Unset: the warm-up.", at_least=0
     )
-    tau: float = option(0.005, TAU_HELP, above=0, at_most=1)
     target_interval: int = option(1, INTERVAL_HELP, at_least=1)
     max_grad_norm: float | None = option(None, "The norm that gradients are clipped to.", above=0)
     hidden: tuple[int, ...] = option(
@@ -46,7 +42,6 @@ class OffPolicyHParams(Options):
     activation: Activation = option("relu", "relu, leaky_relu or tanh.")
     layer_norm: bool = option(False, "Follow the first layer with a layer norm and a tanh.")
     cnn: bool = option(True, "Give each image a CNN. Without, its pixels join the vector.")
-    normalize_observations: bool = option(False, NORMALIZE_HELP)
     multihead: bool = option(False, "Give each task its own last layers. Needs test labels.")
     clear_replay: bool = option(True, "Empty replay as each announced task begins.")
     restart_optimizer: bool = option(
@@ -56,3 +51,7 @@ class OffPolicyHParams(Options):
     load_replay: str | None = option(None, "A file from `save_replay`, to start with.")
     log_every: int = option(500, "Steps between two lines of the log.", at_least=1)
     deterministic: bool = option(True, "Take the most likely action in tests.")
+
+    def for_actions(self, is_discrete: bool) -> Any:
+        """Return the options, with any default that depends on the kind of actions filled in."""
+        return self

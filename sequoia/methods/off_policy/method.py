@@ -45,11 +45,13 @@ class OffPolicyMethod(LearnerMethod):
         return found
 
     def _update_rate(self, action_space: Space) -> float:
-        usual = 1.0 if isinstance(action_space, spaces.Box) else 0.25
-        return self.hparams.updates_per_step or usual
+        return self._options_for(action_space).updates_per_step
+
+    def _options_for(self, action_space: Space) -> Any:
+        return self.hparams.for_actions(not isinstance(action_space, spaces.Box))
 
     def configure(self, setting: SettingView) -> None:
-        hparams, name = self.hparams, self.get_name()
+        hparams, name = self._options_for(setting.action_space), self.get_name()
         self._setting = setting
         self._round_steps = hparams.horizon * setting.batch_size
         self._check_heads(setting)
@@ -79,15 +81,17 @@ class OffPolicyMethod(LearnerMethod):
     def fit(self, train_env: GymDataLoader, valid_env: GymDataLoader) -> None:
         agent, log_every = self.agent, self.hparams.log_every
         if self.hparams.load_replay and not agent.counts.steps:
-            replay_files.load(agent.replay, Path(self.hparams.load_replay), agent.heads)
-            agent.counts.in_replay = len(agent.replay)
+            replay_files.load(agent, Path(self.hparams.load_replay))
+        learner = agent.strategies.learner
+        starts_empty = self.hparams.clear_replay if learner.task else not self.hparams.load_replay
+        learner.idle_steps = self._learning_starts if starts_empty else 0
         with cpu_threads(self._useful_threads()):
             while train_env.steps_left:
                 before = agent.counts.steps
                 self._collect(self._next_collector(train_env))
                 self._learn(is_last=not train_env.steps_left)
                 if self._is_time_to_tell() or not train_env.steps_left:
-                    agent.tell_strategies()
+                    agent.tell_strategies(is_last=not train_env.steps_left)
                 if (
                     agent.counts.steps // log_every > before // log_every
                     or not train_env.steps_left
@@ -96,6 +100,11 @@ class OffPolicyMethod(LearnerMethod):
                 self._setting.checkpoint()
             agent.strategies.end_task()
         self._check_finite(agent)
+        if not agent.counts.updates:
+            raise UsageError(
+                f"{self.get_name()} made no update: the loaded replay and the steps taken are "
+                f"fewer than it starts with ({self._learning_starts:,})."
+            )
 
     def get_actions(self, observations: Observations, action_space: Space) -> Tensor:
         with cpu_threads(self._useful_threads()), torch.no_grad():
@@ -117,7 +126,7 @@ class OffPolicyMethod(LearnerMethod):
         """Write the replay to a file, for the option `load_replay`."""
         if not hasattr(self, "agent"):
             raise UsageError("There is no replay yet. Apply a Setting to the Method first.")
-        replay_files.save(self.agent.replay, Path(path))
+        replay_files.save(self.agent, Path(path))
 
     def _collect(self, collector: Collector) -> None:
         agent, counts = self.agent, self.agent.counts
@@ -156,7 +165,9 @@ class OffPolicyMethod(LearnerMethod):
         self._learning_starts = max(starts, self.Agent.fewest_steps)
         self._updates_per_step = self._update_rate(setting.action_space)
         self._repeat = max(1, math.floor(self._round_steps * self._updates_per_step + 1e-6))
-        if (span - self._learning_starts) * self._updates_per_step < 1:
+        is_refilled = hparams.clear_replay and len(setting.fit_steps) > 1
+        idle = 0 if hparams.load_replay and not is_refilled else self._learning_starts
+        if (span - idle) * self._updates_per_step < 1:
             raise UsageError(
                 f"{name} would make no update in {span:,} steps: it starts after "
                 f"{self._learning_starts:,} ({name}.learning_starts, or else {name}.warmup_steps), "
@@ -170,7 +181,7 @@ class OffPolicyMethod(LearnerMethod):
         return agent.counts.unheard >= min(usual, agent.replay.capacity - self._round_steps + 1)
 
     def _useful_threads(self) -> int:
-        return self.agent.optimizer.useful_threads(self.hparams.batch)
+        return self.agent.optimizer.useful_threads(self.agent.hparams.batch)
 
     def _rounds_in(self, steps: int) -> int:
         return math.ceil(steps / self._round_steps)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sequoia.core.errors import UsageError
-from sequoia.core.memory import require_memory
+from sequoia.core.memory import promise_memory, require_memory
 from sequoia.core.nested import leaves, map_leaves
 from sequoia.core.objects import Batch
 from sequoia.core.seeding import RandomStream
@@ -53,13 +53,19 @@ class ReplayBuffer(nn.Module):
         require_memory(name, self.capacity, bytes_of(example), device)
         # No unwritten row is ever read, so the host need not touch its pages.
         self._steps = example.map(lambda row: row.new_empty((self.capacity, *row.shape[1:])))
-        self._cursor = self._filled = 0
+        self._cursor = self._filled = self._touched = 0
+        if device.type == "cpu":
+            promise_memory(self)
         #: The same two numbers, for captured functions.
         self.extent = nn.Buffer(torch.zeros(2, dtype=torch.int64, device=device), persistent=False)
 
     @property
     def capacity(self) -> int:
         return self.depth * self.num_envs
+
+    @property
+    def untouched_bytes(self) -> int:
+        return (self.depth - self._touched) * self.num_envs * bytes_of(self._steps[:1])
 
     def __len__(self) -> int:
         return self._filled * self.num_envs
@@ -91,14 +97,18 @@ class ReplayBuffer(nn.Module):
 
     def windows(self, recency: Tensor, length: int = 1) -> Transitions:
         """Return [windows, length, ...]. `recency` counts their starts back from the latest."""
-        ages, envs = (recency // self.num_envs)[:, None], (recency % self.num_envs)[:, None]
+        ages = (recency // self.num_envs)[:, None]
         offsets = torch.arange(length, device=recency.device)
-        times = (self.extent[0] - 1 - ages + torch.minimum(offsets, ages) + self.depth) % self.depth
-        windows = self.at(times * self.num_envs + envs)
+        later = torch.minimum(offsets, ages) * self.num_envs
+        windows = self.at(self.slots_of(recency[:, None] - later))
         if length == 1:
             return windows
         later_episodes = (windows.first & (offsets > 0)).cumsum(1)
         return replace(windows, valid=(later_episodes == 0) & (offsets <= ages))
+
+    def slots_of(self, recency: Tensor) -> Tensor:
+        times = (self.extent[0] - 1 - recency // self.num_envs + self.depth) % self.depth
+        return times * self.num_envs + recency % self.num_envs
 
     def at(self, slots: Tensor) -> Transitions:
         """Return the transitions in some slots, in their shape. A transition never moves."""
@@ -135,7 +145,11 @@ class ReplayBuffer(nn.Module):
             self.keep_latest(filled)
 
     def _move(self, cursor: int, filled: int) -> None:
-        self._cursor, self._filled = cursor, filled
+        self._cursor, self._filled, self._touched = (
+            cursor,
+            filled,
+            max(self._touched, filled, cursor),
+        )
         self.extent[0], self.extent[1] = cursor, filled
 
 

@@ -41,6 +41,8 @@ class Learner:
     task: int = 0
     steps: int = 0
     task_steps: int = 0
+    #: The steps at the start of this task that come before any update.
+    idle_steps: int = 0
 
     @property
     def device(self) -> torch.device:

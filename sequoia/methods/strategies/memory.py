@@ -56,7 +56,7 @@ class Reservoir(SampleStore):
         is_last = torch.cat([slots[1:] != slots[:-1], slots.new_ones(1, dtype=torch.bool)])
         (kept,) = (is_last & (slots < self.capacity)).nonzero(as_tuple=True)
         self.write(slots[kept], rows.rows(sources[kept]))
-        self.seen += count
+        self.seen.add_(count)
 
     def draw(self, count: int, random: RandomStream) -> Any:
         """Return rows at random, in a way that can be captured."""

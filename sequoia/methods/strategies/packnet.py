@@ -66,7 +66,10 @@ class PackNet(Strategy):
 
     def after_update(self, samples: Samples) -> None:
         learner = self.learner
-        if learner.task_steps >= (1 - self.hparams.retrain) * learner.task_budget:
+        trained, budget = (
+            each - learner.idle_steps for each in (learner.task_steps, learner.task_budget)
+        )
+        if trained >= (1 - self.hparams.retrain) * budget:
             self._prune()
         self.after_step()
 

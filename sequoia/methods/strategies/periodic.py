@@ -54,7 +54,7 @@ class Periodic(Strategy):
             )
 
     def after_update(self, samples: Samples) -> None:
-        if self.follows_boundaries:
+        if self.follows_boundaries or self.learner.task_steps <= self.learner.idle_steps:
             return
         # An anchor that moved with every gradient step would pull on nothing.
         period = max(self.period, 2 * samples.batch_size)

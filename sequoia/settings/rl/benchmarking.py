@@ -34,13 +34,14 @@ def adopt_presets(setting: RLSetting, method: Method) -> str:
     if not any(found):
         return "none"
     standing = "tuned"
+    # A strategy's bare presets were tuned on PPO, if the benchmark knows PPO.
+    lends_bare_presets = bool(for_learner) or (learner != "ppo" and "ppo" in presets)
     for name, component in zip(found, components, strict=True):
         if name and _differs_from(presets[name], component.hparams):
             return "overridden"
         # A subclass gets its ancestor's presets, which were not tuned for it.
         own = fold(component.get_name())
-        # Bare strategy presets are for the learner that has none under its own name.
-        own = prefix + own if for_learner and component is not method else own
+        own = prefix + own if lends_bare_presets and component is not method else own
         is_tuned = name == own and name not in benchmark.untuned
         if not is_tuned and (name or component.needs_tuning):
             standing = "untuned"

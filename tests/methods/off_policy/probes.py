@@ -92,11 +92,11 @@ class Lock(gymnasium.Env):
 class Ladder(gymnasium.Env):
     """One of two actions climbs a rung, and the other slips two. Only the top pays."""
 
-    RUNGS = 16
+    RUNGS = 13
     observation_space = spaces.Discrete(RUNGS + 1)
     action_space = spaces.Discrete(2)
     # Which action climbs, so that no constant policy does.
-    climbing = (0, 1, 1, 0, 1, 0, 0, 0, 1, 1, 0, 1, 0, 0, 1, 1)
+    climbing = (0, 1, 1, 0, 1, 0, 0, 0, 1, 1, 0, 1, 0)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

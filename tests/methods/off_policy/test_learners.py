@@ -18,7 +18,7 @@ from sequoia.settings.rl.tree import SETTINGS
 from tests.cues import ACTIONS, OBSERVATIONS, cue_setting
 from tests.experiments.breaks import assert_same_run, run_in_pieces
 from tests.helpers import assert_same_state, on_gpu, small, without_times
-from tests.methods.off_policy.probes import Tempting
+from tests.methods.off_policy.probes import Tempting, TwoCameras
 from tests.methods.off_policy.runs import (
     VARIANTS,
     learner,
@@ -59,10 +59,17 @@ def test_replays_give_exactly_the_eager_run(variant, backend, device):
     assert results.test_returns == eager.test_returns
 
 
-@pytest.mark.parametrize(("backend", "device"), [("recorded", "cpu"), on_gpu("graph", "cuda")])
-def test_replays_on_a_host_environment_with_masks(backend, device):
+@pytest.mark.parametrize(
+    ("dataset", "backend", "device"),
+    [
+        (partial(Tempting, [3, 2]), "recorded", "cpu"),
+        on_gpu(partial(Tempting, [3, 2]), "graph", "cuda"),
+        on_gpu(TwoCameras, "graph", "cuda"),
+    ],
+)
+def test_replays_on_a_host_environment(dataset, backend, device):
     def run(backend):
-        fields = {"dataset": partial(Tempting, [3, 2]), "nb_tasks": 1, "num_workers": 0}
+        fields = {"dataset": dataset, "nb_tasks": 1, "num_workers": 0}
         return train("sac_discrete", fields=fields | {"backend": backend, "device": device})[0]
 
     assert_same_state(run(backend).state_dict(), run("eager").state_dict())
@@ -110,6 +117,7 @@ def test_a_loaded_policy_has_its_clocks_and_one_of_another_kind_is_refused(tmp_p
     for other, options, expected in (
         ("sac", {}, "Discrete.*not of SAC with actions in Box"),
         ("sac_discrete", {"memory": 0}, r"and memory and curiosity, not of .*\) and curiosity"),
+        ("sac_discrete", {"hidden": (9,)}, "other options or strategies: model.actor"),
         ("dqn", {}, "of SAC .*not of DQN"),
     ):
         method, _ = train(other, **options)
@@ -146,11 +154,19 @@ def test_padding_is_not_learned_from():
     assert_same_state(after_an_update(0.0), after_an_update(50.0))
 
 
+class Timeless(Constant):
+    """Always shows the same, so the value after a truncation is one that training has met."""
+
+    def step(self, action):
+        x, reward, ended, _, info = super().step(action)
+        x[1] = 0
+        return x, reward, False, ended, info
+
+
 @pytest.mark.parametrize(
     ("make", "terminates", "value"),
     [
-        # 1 + 1/2 + 1/4 up to a termination, and 1 / (1 - 1/2) through a truncation. The
-        # observation after a truncation is never acted in, so its value is the network's guess.
+        # 1 + 1/2 + 1/4 up to a termination, and 1 / (1 - 1/2) through a truncation.
         (partial(DQN, n_step=2, target_interval=10), True, 1.75),
         (partial(DQN, n_step=2, target_interval=10), False, 2),
         (partial(SAC, tau=0.2, temperature=1e-6, learn_temperature=False), True, 1.75),
@@ -161,9 +177,9 @@ def test_padding_is_not_learned_from():
 )
 def test_the_values_learned_are_the_known_ones(make, terminates, value):
     method = make(gamma=0.5, hidden=(16,), batch=32, lr="linear(0.03,0)", updates_per_step=0.5)
-    on_probe(partial(Constant, terminates=terminates), 400, method, episodes=1)
-    model, start = method.agent.model, torch.tensor([[1.0, 0]])
-    values = model((start,), None) if isinstance(method, DQN) else model.critics(start, None)
+    on_probe(Constant if terminates else Timeless, 400, method, episodes=1)
+    model, start = method.agent.model, method.agent.normalized((torch.tensor([[1.0, 0]]),))
+    values = model(start, None) if isinstance(method, DQN) else model.critics(*start, None)
     assert values.flatten().tolist() == pytest.approx([value] * values.numel(), abs=0.07)
 
 
@@ -211,7 +227,13 @@ class TwoCues(Cue):
 
 
 def test_epsilon_follows_its_schedule_and_is_the_share_of_random_actions():
-    method = DQN(epsilon="[[0,1],[2000,0.2]]", lr=0, warmup_steps=0, updates_per_step=0.001)
+    method = DQN(
+        epsilon="[[0,1],[2000,0.2]]",
+        lr=0,
+        warmup_steps=0,
+        updates_per_step=0.001,
+        normalize_observations=False,
+    )
     setting = small(DiscreteTaskAgnosticRLSetting, train_steps_per_task=3000, batch_size=125)
     log = setting.apply(method).train_log
     assert [line["epsilon"] for line in log[:5]] == pytest.approx([0.8, 0.6, 0.4, 0.2, 0.2])

@@ -8,7 +8,7 @@ import torch
 
 from sequoia.core.capture import Capturer
 from sequoia.core.seeding import RandomStream
-from sequoia.methods import MBPO
+from sequoia.methods import MBPO, Replay
 from sequoia.methods.model_based.ensemble import Ensemble, Examples, Prediction
 from sequoia.methods.model_based.fitting import Fitter, slots_in
 from sequoia.methods.models.distributions import Gaussian
@@ -101,7 +101,7 @@ def test_a_fifth_of_replay_is_held_out_for_good():
     # Not always the same one of five environments, or the same step of an episode.
     assert (held_out % 5).bincount().min() > 300
 
-    agent = train("mapo", fields={"nb_tasks": 1})[0].agent
+    agent = train("mapo", Replay(), fields={"nb_tasks": 1, "train_steps_per_task": 60})[0].agent
     data = agent.fitter._parts[1]
     held_out, trained = (
         set(map(tuple, each.causes.tolist()))
@@ -113,13 +113,13 @@ def test_a_fifth_of_replay_is_held_out_for_good():
 def test_virtual_batches_have_the_scheduled_size_and_are_reported():
     fields = {"nb_tasks": 1, "train_steps_per_task": 160}
     options = {"rollout_length": "[[16,1],[136,7]]", "log_every": 40}
-    method, results = train("mbpo", fields=fields, warmup_steps=8, **options)
+    method, results = train("mbpo", fields=fields, warmup_steps=8, batch=40, **options)
     # Fits come at steps 16, 56, 96 and 136, each with 6 rollouts.
     assert [line["virtual_steps"] for line in results.train_log] == [6, 24, 54, 96]
     assert results.env_steps["train"] == 160
     agent = method.agent
     virtual = agent.virtual.latest(1000).rewards
-    batch = agent.own_windows(40).rewards[:, 0]
+    batch = agent.draw().rewards[:, 0]
     assert torch.isin(batch, virtual).tolist() == [True] * 36 + [False] * 4
     assert batch[36:].tolist() == [1] * 4
 
@@ -185,3 +185,9 @@ def test_mapos_actor_climbs_the_soft_bootstrap_with_its_weights_detached(estimat
     assert set(unused) == {None}
     own, reference = gradient_of(values), gradient_of(expected)
     assert (own - reference).norm() < 0.05 * reference.norm()
+
+
+def test_with_replay_the_rollouts_start_in_every_task_and_keep_their_share():
+    agent = train("mbpo", Replay(share=0.9), batch=40, rollout_starts=200)[0].agent
+    assert agent.virtual.latest(200).labels.unique().tolist() == [0, 1]
+    assert (agent.draw().rewards != 1).sum() == 36

@@ -12,8 +12,8 @@ from scipy import stats
 from sequoia import UsageError
 from sequoia.core import memory
 from sequoia.core.seeding import RandomStream
-from sequoia.methods import SAC
-from sequoia.methods.off_policy.replay import ReplayBuffer, Transitions
+from sequoia.methods import SAC, Replay
+from sequoia.methods.off_policy.replay import ReplayBuffer, Transitions, bytes_of
 from sequoia.methods.strategies.memory import Reservoir
 from tests.helpers import CPU, assert_same_state, small
 from tests.methods.off_policy.probes import TwoCameras
@@ -125,11 +125,15 @@ def test_the_free_memory_is_known():
 def test_a_saved_replay_is_trained_on_with_no_warm_up_and_no_burst(tmp_path):
     first, _ = train("sac_discrete", fields={"nb_tasks": 1})
     first.save_replay(tmp_path / "new" / "replay.pt")
-    options = {"load_replay": str(tmp_path / "new" / "replay.pt"), "warmup_steps": 40}
-    second, results = train("sac_discrete", fields={"nb_tasks": 1, "seed": 1}, **options)
+    options = {"load_replay": str(tmp_path / "new" / "replay.pt"), "warmup_steps": 64}
+    second, results = train(
+        "sac_discrete", replay := Replay(), fields={"nb_tasks": 1, "seed": 1}, **options
+    )
     loaded = second.agent.replay.latest(128)[64:]
     assert_same_state(vars(loaded), vars(first.agent.replay.latest(64)))
     assert [line["updates"] for line in results.train_log] == [3, 6, 8]
+    assert second.agent.normalizer.count.item() == pytest.approx(128, abs=0.1)
+    assert replay.reservoir.seen == 128 / 2
 
 
 def test_a_replay_of_another_kind_is_refused(tmp_path):
@@ -137,7 +141,7 @@ def test_a_replay_of_another_kind_is_refused(tmp_path):
     (tmp_path / "cut.pt").write_bytes((tmp_path / "pendulum.pt").read_bytes()[:500])
     torch.save({"weights": torch.zeros(1)}, tmp_path / "other.pt")
     for variant, name, options, expected in (
-        ("dqn", "pendulum.pt", {}, r"saved with batch_size 4, inputs float32\[3\].*float32\[4\]"),
+        ("dqn", "pendulum.pt", {}, r"holds actions in Box.*not in Discrete\(2\)"),
         ("sac", "pendulum.pt", {"capacity": 32}, "has 64 transitions, and sac.capacity is 32"),
         ("sac", "absent.pt", {}, "no such file"),
         ("sac", "cut.pt", {}, "damaged"),
@@ -145,9 +149,18 @@ def test_a_replay_of_another_kind_is_refused(tmp_path):
     ):
         with pytest.raises(UsageError, match=expected):
             train(variant, load_replay=str(tmp_path / name), **options)
-    with pytest.raises(UsageError, match="batch_size 4.*batch_size 2"):
+    with pytest.raises(UsageError, match=r"batch_size 4.*batch_size 2"):
         replace(setting_for("sac"), batch_size=2).apply(
             learner("sac", load_replay=str(tmp_path / "pendulum.pt"))
         )
     with pytest.raises(UsageError, match="no replay yet"):
         SAC().save_replay(tmp_path / "none.pt")
+
+
+def test_two_buffers_that_fit_only_one_at_a_time_are_refused():
+    rows = int(0.6 * memory.free_bytes(CPU) / bytes_of(numbered([0])))
+    first = buffer(rows, 1)
+    with pytest.raises(UsageError, match="GiB"):
+        buffer(rows, 1)
+    del first
+    assert buffer(rows, 1).capacity == rows

@@ -127,3 +127,25 @@ def test_a_strategys_preset_may_be_for_one_learner():
     assert planned(SAC, Clone()) == (5, "tuned", 2)
     assert planned(SAC, Clone(strength=3)) == (3, "overridden", 2)
     assert planned(SAC, strategy("l2")) == (4, "untuned", 2)
+    del presets["sac+clone"]
+    benchmark = Benchmark(name="own-v1", dataset="Pendulum-v1", tasks=[{}, {}], presets=presets)
+    assert planned(SAC, Clone()) == (3, "untuned", 2)
+
+
+def test_the_reservoir_gets_whole_windows():
+    fields = {"nb_tasks": 1, "train_steps_per_task": 400, "max_episode_steps": 200}
+    train("sac", replay := Replay(), fields=fields, memory=2, sequence_length=10)
+    kept = replay.reservoir.samples[: int(replay.reservoir.seen)]
+    # Only those that start in the last 9 of the 100 steps are cut short.
+    assert kept.valid.all(1).float().mean() > 0.85
+
+
+@pytest.mark.parametrize(
+    ("added", "hook", "kind"),
+    [(PackNet(retrain=0.8), "_prune", KIND), (Clone(), "act", DiscreteTaskAgnosticRLSetting)],
+)
+def test_no_strategy_acts_on_a_policy_that_is_still_warming_up(added, hook, kind, monkeypatch):
+    method, updates = learner("sac", added, warmup_steps=32), []
+    monkeypatch.setattr(type(added), hook, lambda self: updates.append(method.agent.counts.updates))
+    small(kind, dataset="Pendulum-v1").apply(method)
+    assert min(updates) > 0

@@ -9,3 +9,12 @@ l2: {strength: 0.003}
 l2_init: {strength: 0.0001}
 shrink_perturb: {strength: 0.25}
 redo: {threshold: 0.05}
+sac:
+  envs: 64
+  batch: 128
+  updates_per_step: 0.03125
+  warmup_steps: 12800
+  lr: 0.002
+  activation: leaky_relu
+  layer_norm: true
+sac+clone: {strength: 10}

@@ -1,0 +1,89 @@
+"""SAC's and DQN's updates a second, ours and Stable-Baselines3's, in turns, on the CPU.
+
+Both train the same networks on batches of the same size, and collect 8 steps between rounds of 8
+updates. Ours goes through `setting.apply`.
+"""
+
+import time
+from statistics import median
+
+import stable_baselines3
+import torch
+
+from sequoia.core.devices import cpu_threads, describe_hardware, describe_versions
+from sequoia.methods import DQN, SAC
+from sequoia.settings import IncrementalRLSetting
+
+ROUNDS, HORIZON, BATCH = 3, 8, 256
+# Compiling and its first checks fall within the untimed steps.
+STARTS, UNTIMED = 256, 512
+#: Each width's timed updates, and the ratio that we aim for.
+SIZES = {64: (640, 2.0), 256: (320, 1.4)}
+DATASETS = {"sac": "Pendulum-v1", "dqn": "CartPole-v1"}
+
+
+def time_ours(name: str, width: int, updates: int, seed: int) -> float:
+    options = {"hidden": (width, width), "batch": BATCH, "horizon": HORIZON, "envs": 1}
+    options |= {"updates_per_step": 1, "warmup_steps": STARTS, "log_every": 64}
+    options |= {"normalize_observations": False, "layer_norm": False}
+    method = SAC(**options) if name == "sac" else DQN(n_step=1, **options)
+    results = IncrementalRLSetting(
+        dataset=DATASETS[name],
+        nb_tasks=1,
+        train_steps_per_task=UNTIMED + 64 + updates,
+        test_episodes_per_task=1,
+        backend="compile",
+        device="cpu",
+        seed=seed,
+    ).apply(method)
+    first = next(line for line in results.train_log if line["env_steps"] > UNTIMED)
+    last = results.train_log[-1]
+    return (last["updates"] - first["updates"]) / (last["wall_seconds"] - first["wall_seconds"])
+
+
+def time_sb3(name: str, width: int, updates: int, seed: int, threads: int) -> float:
+    """Time `train` alone, which leaves their collecting out."""
+    with cpu_threads(threads):
+        model = getattr(stable_baselines3, name.upper())(
+            "MlpPolicy",
+            DATASETS[name],
+            batch_size=BATCH,
+            learning_starts=STARTS,
+            train_freq=HORIZON,
+            gradient_steps=HORIZON,
+            policy_kwargs={"net_arch": [width, width]},
+            device="cpu",
+            seed=seed,
+        )
+        model.learn(STARTS + 2 * HORIZON)
+        started = time.perf_counter()
+        for _ in range(updates // HORIZON):
+            model.train(HORIZON, BATCH)
+        return updates / (time.perf_counter() - started)
+
+
+def shown(speeds: list[float]) -> str:
+    return f"{median(speeds):6,.0f} ({min(speeds):,.0f} to {max(speeds):,.0f})"
+
+
+def main() -> None:
+    print(describe_hardware(torch.device("cpu")), describe_versions(), sep="\n")
+    short = []
+    for name in DATASETS:
+        for width, (updates, target) in SIZES.items():
+            ours: list[float] = []
+            theirs: dict[int, list[float]] = {each: [] for each in {1, torch.get_num_threads()}}
+            for seed in range(ROUNDS):
+                ours.append(time_ours(name, width, updates, seed))
+                for threads, speeds in theirs.items():
+                    speeds.append(time_sb3(name, width, updates, seed, threads))
+            best = max(theirs.values(), key=median)
+            ratio, label = median(ours) / median(best), f"{name}, {width} x {width}"
+            print(f"{label:<16} ours {shown(ours)}  SB3 {shown(best)}  {ratio:.2f}x", flush=True)
+            short += [f"{label} is below {target}x"] if ratio < target else []
+    if short:
+        raise SystemExit("; ".join(short))
+
+
+if __name__ == "__main__":
+    main()
