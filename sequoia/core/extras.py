@@ -1,6 +1,8 @@
 """The optional extras: which are installed, and what to say of one that is not."""
 
 import importlib.util
+from collections.abc import Iterable
+from importlib import metadata
 
 from sequoia.core.errors import UsageError
 
@@ -16,6 +18,15 @@ EXTRAS: dict[str, tuple[str, ...]] = {
     "sweep": ("optuna",),
     "tensorboard": ("tensorboard",),
     "wandb": ("wandb",),
+}
+#: The distributions of an extra whose code a score depends on.
+SCORING_PACKAGES: dict[str, tuple[str, ...]] = {
+    "mujoco": ("mujoco",),
+    "metaworld": ("metaworld", "mujoco"),
+    "minigrid": ("minigrid",),
+    "minatar": ("minatar",),
+    "atari": ("ale-py",),
+    "sb3": ("stable-baselines3",),
 }
 
 
@@ -36,3 +47,17 @@ def require_extra(extra: str, needed_by: str) -> None:
             f"{needed_by} needs the extra {extra}. In a clone of Sequoia, run: "
             f"{install_command(extra)}"
         )
+
+
+def versions_of(extras: Iterable[str]) -> dict[str, str]:
+    """Return the versions that a score depends on, in a run that uses these extras."""
+    packages = [package for extra in extras for package in SCORING_PACKAGES.get(extra, ())]
+    return {package: _version_of(package) for package in packages}
+
+
+def _version_of(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        # A source tree on the path can be imported all the same.
+        return "unknown"

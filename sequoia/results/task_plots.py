@@ -101,7 +101,7 @@ def _draw_areas(axes: Axes, results: Results) -> None:
     if not isinstance(reference, Undefined):
         axes.plot(reference, marker="o", ms=3, ls="--", color="0.5", label="PPO from scratch")
         axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2)
-    if results.is_normalized:
+    if results.is_normalized or results.score == "success":
         axes.axhline(0, color="0.8", linewidth=0.6)
         axes.axhline(1, color="0.8", linewidth=0.6)
     raw = mean_score_name(results.score, "training")

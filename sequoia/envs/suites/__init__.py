@@ -2,7 +2,6 @@
 
 # Nothing here may import torch: every worker process would pay for it.
 import importlib
-from importlib import metadata
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -24,14 +23,7 @@ SUITES = {
     "metaworld": Suite("Meta-World v3, as Continual World runs it.", "hammer", most_test_rows=20),
     "minigrid": Suite("MiniGrid, through the agent's view in pixels.", "DoorKey-9x9"),
     "minatar": Suite("MinAtar, with 10 channels and 6 actions in every game.", "breakout"),
-    "atari": Suite("Atari, with 4 grey frames of 84 x 84 and all 18 actions.", "krull"),
-}
-_SIMULATORS = {
-    "mujoco": ("mujoco",),
-    "metaworld": ("metaworld", "mujoco"),
-    "minigrid": ("minigrid",),
-    "minatar": ("minatar",),
-    "atari": ("ale-py",),
+    "atari": Suite("Atari, with 4 grey frames of 84 x 84 and the full action set.", "krull"),
 }
 
 
@@ -48,12 +40,6 @@ def extras_of(dataset: Any) -> list[str]:
     entries = dataset if isinstance(dataset, tuple) else (dataset,)
     found = {"mujoco" if _is_mujoco(each) else suite_of(each) for each in entries}
     return sorted(filter(None, found))
-
-
-def versions_of(dataset: Any) -> dict[str, str]:
-    """Return the version of each simulator that a dataset's ids name."""
-    packages = [package for extra in extras_of(dataset) for package in _SIMULATORS[extra]]
-    return {package: metadata.version(package) for package in packages}
 
 
 def ids_in(suite: str) -> list[str]:

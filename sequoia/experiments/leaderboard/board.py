@@ -92,6 +92,11 @@ class Board:
         return raw_unit(self.conditions.get("score"))
 
     @property
+    def has_unit_scale(self) -> bool:
+        """Whether its scores are meant to run from 0 to 1."""
+        return self.is_normalized or self.conditions.get("score") == "success"
+
+    @property
     def ranked_rows(self) -> list[Row]:
         """The rows with a finished run."""
         return [row for row in self.rows if row.runs]

@@ -54,9 +54,9 @@ def mean_matrix(row: Row) -> np.ndarray:
     return np.mean([run.matrix for run in row.runs if run.matrix.shape == shape], axis=0)
 
 
-def span_of(values: Sequence[np.ndarray], *, is_normalized: bool) -> Span:
+def span_of(values: Sequence[np.ndarray], *, has_unit_scale: bool) -> Span:
     """Return a range that holds the values, and 0 to 1 where those mean something."""
-    known = np.concatenate([*map(np.ravel, values), [0, 1] if is_normalized else []])
+    known = np.concatenate([*map(np.ravel, values), [0, 1] if has_unit_scale else []])
     low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 1.0)
     margin = max(abs(low) / 10, 0.5)
     return (low, high) if high - low > 1e-9 * abs(low) else (low - margin, high + margin)

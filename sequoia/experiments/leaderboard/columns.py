@@ -104,7 +104,7 @@ def closing_sections(leaderboard: Leaderboard) -> dict[str, list[str]]:
 
 def decimals_for(board: Board) -> int:
     """Return the decimals that give the largest mean at least three digits."""
-    if board.is_normalized or board.conditions.get("score") == "success":
+    if board.has_unit_scale:
         return 3
     largest = max((abs(row.mean.estimate) for row in board.rows if row.mean), default=0)
     return max(1, 2 - math.floor(math.log10(largest or 1)))

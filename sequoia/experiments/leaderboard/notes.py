@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from sequoia.core.extras import SCORING_PACKAGES
 from sequoia.experiments.leaderboard.board import Board, Row
 from sequoia.experiments.leaderboard.identity import key_of
 from sequoia.experiments.leaderboard.runs import FinishedRun
@@ -28,8 +29,7 @@ def board_notes(board: Board) -> list[str]:
         notes.append(f"Presets were not tuned on this benchmark for: {_listed(untuned)}.")
 
     runs = [run for row in board.rows for run in row.runs]
-    if len(versions := {run.version for run in runs}) > 1:
-        notes.append(f"The runs come from several versions of Sequoia: {_listed(versions)}.")
+    notes += _version_notes(runs)
     if len(machines := {f"{run.machine} ({run.backend})" for run in runs}) > 1:
         notes.append(f"Times come from several machines or backends: {_listed(machines)}.")
     records = [run.identity.benchmark for run in runs if run.identity.benchmark]
@@ -66,6 +66,15 @@ def seeds_text(seeds: Iterable[int]) -> str:
         first, *rest = (seed for _, seed in pairs)
         stretches.append(f"{first}-{rest[-1]}" if rest else str(first))
     return f"seed{'s' if ordered[1:] else ''} {', '.join(stretches)}"
+
+
+def _version_notes(runs: list[FinishedRun]) -> Iterator[str]:
+    # No fingerprint covers a suite's own code.
+    packages = sorted({name for each in SCORING_PACKAGES.values() for name in each})
+    for name in ("Sequoia", *packages):
+        versions = {version for run in runs if (version := run.versions.get(name.lower()))}
+        if len(versions) > 1:
+            yield f"The runs come from several versions of {name}: {_listed(versions)}."
 
 
 def _row_notes(row: Row) -> Iterator[str]:

@@ -57,7 +57,7 @@ def _board(board: Board, number: int) -> str:
 def _table(board: Board) -> str:
     shown = [*columns.ranking_columns(board), *columns.detail_columns(board)[1:]]
     scores = [np.array(row.scores) for row in board.rows]
-    span = charts.span_of(scores, is_normalized=board.is_normalized)
+    span = charts.span_of(scores, has_unit_scale=board.has_unit_scale)
     head = [
         f'<th scope="col"{_alignment(column)}><button>{_text(column.heading)}</button></th>'
         for column in shown
@@ -84,7 +84,7 @@ def _cell(column: columns.Column, place: int) -> str:
 
 
 def _curves_and_rows(board: Board) -> list[str]:
-    ranked, normalized = board.ranked_rows, board.is_normalized
+    ranked, unit_scale = board.ranked_rows, board.has_unit_scale
     total = board.conditions["nb_tasks"] * board.conditions["train_steps_per_task"] * board.cycles
     if not ranked:
         return [_row(row, place, "", board) for place, row in enumerate(board.rows)]
@@ -92,7 +92,7 @@ def _curves_and_rows(board: Board) -> list[str]:
     tested = [charts.evaluation_curve(row) for row in ranked[:COLORS]]
     matrices = [charts.mean_matrix(row) for row in ranked]
     edges = [edge for curve in training for edge in (curve.low, curve.high)]
-    span = charts.span_of([*edges, *(curve.mean for curve in tested)], is_normalized=normalized)
+    span = charts.span_of([*edges, *(curve.mean for curve in tested)], has_unit_scale=unit_scale)
 
     large = charts.Chart(total, span, (560, 250))
     tests, trainings = (
@@ -109,7 +109,7 @@ def _curves_and_rows(board: Board) -> list[str]:
         "<h3>Each row: task matrix, curve and command</h3>",
     ]
     small = charts.Chart(total, span, (560, 210))
-    shades = charts.span_of(matrices, is_normalized=normalized)
+    shades = charts.span_of(matrices, has_unit_scale=unit_scale)
     decimals = columns.decimals_for(board) - 1
     for place, row in enumerate(board.rows):
         figures = ""

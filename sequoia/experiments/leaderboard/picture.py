@@ -55,7 +55,7 @@ def _draw_board(axes: Axes, board: Board) -> None:
     axes.set_ylim(len(rows) - 0.3, -0.7)
     beside = axes.secondary_yaxis("right")
     beside.set_yticks(places, figures, fontsize=9, color="0.3")
-    if board.is_normalized:
+    if board.has_unit_scale:
         low, high = axes.get_xlim()
         axes.set_xlim(min(low, -0.02), max(high, 1.02))
     unit = "0: random, 1: solved" if board.is_normalized else board.raw_unit

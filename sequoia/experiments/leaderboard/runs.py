@@ -51,7 +51,7 @@ class FinishedRun:
     costs: dict[str, float]
     backend: str
     machine: str
-    version: str
+    versions: dict[str, str]
     notes: list[str]
 
 
@@ -94,7 +94,7 @@ def summarize(results: Results, folder: Path) -> FinishedRun:
         costs=costs,
         backend=results.backend,
         machine=str(results.hardware.get("gpu") or results.hardware.get("cpu")),
-        version=str(results.versions.get("sequoia")),
+        versions={name: str(each) for name, each in results.versions.items()},
         notes=results.notes,
     )
 

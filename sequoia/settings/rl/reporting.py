@@ -1,10 +1,12 @@
 """Turning what a run has measured into its Results."""
 
 from sequoia.core.capture import Capturer
-from sequoia.core.devices import describe_hardware
+from sequoia.core.devices import describe_hardware, describe_versions
+from sequoia.core.extras import versions_of
+from sequoia.core.method import Method
 from sequoia.core.options import as_json
 from sequoia.envs.scores import TrainingCurves
-from sequoia.envs.suites import versions_of
+from sequoia.envs.suites import extras_of
 from sequoia.envs.task_sources import TaskClock
 from sequoia.results import Results, TrainingCurve
 from sequoia.settings.rl.plan import Plan
@@ -15,6 +17,14 @@ def curves_of(plan: Plan, clock: TaskClock) -> TrainingCurves:
     """Return empty training curves for a plan's tasks."""
     stepwise = plan.setting.assumptions.task_change == "stepwise"
     return TrainingCurves(plan.setting.schedule, clock, stepwise=stepwise)
+
+
+def versions_in_use(plan: Plan, method: Method) -> dict[str, str]:
+    """Return the versions that all runs depend on, and those of this one's suites and Method."""
+    extras = extras_of(plan.setting.resolved_dataset)
+    if isinstance(own := getattr(method, "extra", None), str):
+        extras.append(own)
+    return describe_versions() | versions_of(extras)
 
 
 def results_of(
@@ -45,7 +55,7 @@ def results_of(
         notes=tally.notes,
         env_steps=env_steps | {"test": tally.test_steps},
         backend=capturer.used,
-        versions=versions | versions_of(setting.resolved_dataset),
+        versions=versions,
         hardware=describe_hardware(plan.device),
         wall_seconds=tally.seconds,
         capture_seconds=capturer.seconds,

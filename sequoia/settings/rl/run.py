@@ -10,6 +10,7 @@ import torch
 from sequoia.core.capture import Capturer, is_recording
 from sequoia.core.errors import RunError, UsageError
 from sequoia.core.method import Method
+from sequoia.core.objects import Observations
 from sequoia.core.seeding import derive_seed, seeded_globals
 from sequoia.core.streams import Streams, undoing_draws
 from sequoia.envs import EnvDataset, GymDataLoader
@@ -213,9 +214,11 @@ class Run:
         state = {name: part.state_dict() for name, part in self._parts.items()}
         with undoing_draws():
             state["method"] = self._method.state_dict()  # type: ignore[attr-defined]
-        if self._shards is not None:
+        if self._shards is not None or self._ledger.lost_steps:
             # No receipt for a grant that is open now could reach a resumed run.
             state["lost_steps"] = self._ledger.lost_steps + self._ledger.open_steps
+        if not self._train_budget.left and (seen := self._ledger.observations(self._plan.device)):
+            state["shards_observations"] = vars(seen)
         return state | {"fit": self._fit_number, "versions": self._versions}
 
     def _resume(self, state: dict[str, Any]) -> None:
@@ -236,6 +239,8 @@ class Run:
         if "lost_steps" in state:
             self._ledger.lost_steps = state["lost_steps"]
             doubts.append("the episodes of its shards restarted from a new seed")
+        if "shards_observations" in state:
+            self._ledger.restore(Observations(**state["shards_observations"]))
         if not self._train.is_native:
             for env in (self._train, self._valid):
                 env.restart(steps)

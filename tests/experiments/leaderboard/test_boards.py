@@ -160,6 +160,21 @@ def test_seeds_from_other_machines_and_with_other_sampled_tasks_share_a_row(tmp_
     assert any("several machines" in note for note in board.notes)
 
 
+def test_other_versions_of_a_suite_share_a_row_with_a_note(tmp_path):
+    versions = [
+        {"sequoia": "0.1.0"},
+        {"sequoia": "0.1.0", "mujoco": "3.3.0", "stable-baselines3": "2.9.0"},
+        {"sequoia": "0.2.0", "mujoco": "3.4.0"},
+    ]
+    runs = [made_run(seed=seed, versions=each) for seed, each in enumerate(versions)]
+    board = only_board(store(tmp_path, *runs))
+    assert [row.seeds for row in board.rows] == [[0, 1, 2]]
+    assert [note for note in board.notes if "versions" in note] == [
+        "The runs come from several versions of Sequoia: 0.1.0; 0.2.0.",
+        "The runs come from several versions of mujoco: 3.3.0; 3.4.0.",
+    ]
+
+
 def test_a_benchmarks_file_may_lie_anywhere(tmp_path):
     runs = [made_run(seed=n, setting={"benchmark": f"place{n}/toy-v1.yaml"}) for n in range(2)]
     assert only_board(store(tmp_path, *runs)).rows[0].seeds == [0, 1]
