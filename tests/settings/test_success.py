@@ -7,6 +7,7 @@ import torch
 
 from sequoia import UsageError
 from sequoia.experiments import build_leaderboard, evaluate_run, run_in_folder
+from sequoia.experiments.leaderboard.picture import draw
 from sequoia.methods import RandomMethod
 from sequoia.results import Results
 from sequoia.settings import Benchmark, DiscreteTaskAgnosticRLSetting, IncrementalRLSetting
@@ -66,6 +67,19 @@ def test_an_episode_that_a_switch_cuts_short_is_not_a_failure():
     assert [(c.mean_returns, c.episodes) for c in results.training_curves] == [([1], [4])] * 2
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_episode_that_reaches_its_limit_just_at_a_hidden_switch_is_scored(workers):
+    def fit(view, train_env, valid_env):
+        for step, _ in enumerate(train_env):
+            # Each task has two episodes in each row, and only the second succeeds.
+            train_env.send([int(step // 3 % 2 == 0)] * 4)
+
+    options = {"dataset": [GOALS[1]] * 2, "score": "success", "train_steps_per_task": 24}
+    setting = small(DiscreteTaskAgnosticRLSetting, num_workers=workers, **options)
+    curves = setting.apply(Scripted(fit)).training_curves
+    assert [(each.mean_returns, each.episodes) for each in curves] == [([0, 1], [4, 4])] * 2
+
+
 def test_tables_plots_boards_and_a_loaded_run_say_success_rate(tmp_path):
     setting = small(dataset=GOALS, score="success")
     results = run_in_folder(setting, ppo(), tmp_path / "success")
@@ -73,6 +87,8 @@ def test_tables_plots_boards_and_a_loaded_run_say_success_rate(tmp_path):
     assert "Metrics, in success rates" in results.summary()
     assert "return" not in results.summary()
     assert "training success rate" in results.make_plots()["learning_curves"].axes[0].get_ylabel()
+    low, high = results.make_plots()["plasticity"].axes[0].get_ylim()
+    assert low <= 0 < 1 <= high
     again = evaluate_run(tmp_path / "success", setting=setting)
     assert (again.score, again.scores) == ("success", results.objective_matrix[-1])
 
@@ -81,6 +97,8 @@ def test_tables_plots_boards_and_a_loaded_run_say_success_rate(tmp_path):
     means = {board.raw_unit: board.rows[0].mean.estimate for board in leaderboard.boards}
     assert means == {"raw return": 21, "success rate": results.objective}
     assert "success rates" in leaderboard.summary()
+    (panel,) = (each for each in draw(leaderboard).axes if "success rate" in each.get_xlabel())
+    assert panel.get_xlim()[0] <= 0 < 1 <= panel.get_xlim()[1]
 
     content = results.to_json()
     content["test_returns"][0][0][0] = 21

@@ -94,7 +94,9 @@ class _Copy(gymnasium.Wrapper):
         if self._reports_success:
             self._note_success(info, terminated or truncated)
         # No episode can go on in another environment.
-        truncated = truncated or (self._per_task is not None and self._per_task.is_outdated())
+        is_outdated = self._per_task is not None and self._per_task.is_outdated()
+        if is_outdated and not (terminated or truncated):
+            truncated = kept["cut_short"] = True
         if self._reports_success and (terminated or truncated):
             kept["success"] = bool(self._has_succeeded)
         observation = observation if self._has_labels else {"x": observation}

@@ -44,7 +44,6 @@ class GymnasiumEnv(ScoredEnv):
             name=family.name,
         )
         self.render_fps = self._copies.metadata.get("render_fps")
-        self._switches_envs = isinstance(recipe.dataset, tuple) and recipe.task_change == "stepwise"
         self._scores_success = recipe.reports_success
         self._stays_on_host = self.device.type == "cpu"
         self._host = _Host(self, request)
@@ -85,7 +84,7 @@ class GymnasiumEnv(ScoredEnv):
         final_x = host.latest["x"]
         if "final_obs" in info:
             final_x = _before_resets(final_x, info)
-            self._end_episodes(before, terminated, info)
+            self._end_episodes(before, info["final_info"])
         if advances:
             host.steps[0] = self._next_clock()
         # Scores keep the environment's precision; Methods get float32, as from a native one.
@@ -113,12 +112,12 @@ class GymnasiumEnv(ScoredEnv):
     def close(self) -> None:
         self._copies.close()
 
-    def _end_episodes(self, before: Any, terminated: np.ndarray, info: dict[str, Any]) -> None:
+    def _end_episodes(self, before: Any, final_info: dict[str, Any]) -> None:
         """Score the episodes that this step has ended, and forget them."""
         host = self._host
-        scored = terminated if self._switch_cuts_episodes() else host.done
+        scored = host.done & ~final_info.get("cut_short", np.False_)
         if scored.any():
-            scores = info["final_info"]["success"] if self._scores_success else host.returns
+            scores = final_info["success"] if self._scores_success else host.returns
             totals = self._labels_of(before), scores.astype(np.float64), host.lengths, scored
             self.scores.record(*map(torch.from_numpy, totals))
         host.returns[host.done], host.lengths[host.done] = 0, 0
@@ -129,13 +128,6 @@ class GymnasiumEnv(ScoredEnv):
             return np.array([schedule.task_at(int(self._host.steps[0]))])
         # The copies count stages.
         return observations["task_labels"] % len(schedule.tasks)
-
-    def _switch_cuts_episodes(self) -> bool:
-        """Tell whether this step leads into another environment, and so truncates all rows."""
-        if not (self._request.advances_clock and self._switches_envs):
-            return False
-        task_at = self._request.schedule.task_at
-        return task_at(int(self._host.steps[0])) != task_at(self._next_clock())
 
     def _next_clock(self) -> int:
         return min(self._host.steps.item() + self.num_envs, self._host.last_step.item())
