@@ -137,7 +137,8 @@ def _describe_benchmark(benchmark: Benchmark) -> None:
             (
                 [
                     name,
-                    ", ".join(f"{key} {_plain(value)}" for key, value in options.items()),
+                    ", ".join(f"{key} {_plain(value)}" for key, value in options.items())
+                    or "its defaults",
                     "untuned" if name in benchmark.untuned else "tuned",
                 ]
                 for name, options in benchmark.presets.items()

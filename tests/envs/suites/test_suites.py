@@ -15,10 +15,12 @@ import pytest
 from sequoia import UsageError
 from sequoia.cli.main import main
 from sequoia.core.extras import EXTRAS, is_installed
+from sequoia.core.options import options_as_json
 from sequoia.envs import make_batched_env
 from sequoia.envs.vector import make_env
 from sequoia.experiments import evaluate_run, load_results
 from sequoia.methods import RandomMethod
+from sequoia.methods.registry import METHODS
 from sequoia.settings import IncrementalRLSetting
 from sequoia.settings.benchmarks import read_benchmark
 from sequoia.settings.benchmarks.on_suites import ON_SUITES
@@ -164,6 +166,16 @@ def test_meta_worlds_own_expert_succeeds_in_its_task_alone():
     options = {"score": "success", "batch_size": 1, "test_episodes_per_task": 2, "num_workers": 0}
     setting = IncrementalRLSetting(dataset=dataset, train_steps_per_task=1, **options)
     assert setting.apply(Scripted(act=act)).objective_matrix == [[1, 0]] * 2
+
+
+@pytest.mark.parametrize("learner", ["sb3_ppo", "appo"])
+@pytest.mark.parametrize("name", ON_SUITES)
+def test_a_learner_does_not_get_cartpoles_options_on_a_suite(name, learner):
+    kind, benchmark = METHODS.find(learner), read_benchmark(name)
+    method = kind()
+    method.adopt_presets(benchmark.presets)
+    assert options_as_json(method.hparams) == options_as_json(kind().hparams)
+    assert learner in benchmark.untuned
 
 
 # A fit call for each task is followed by a test on all, which the longer sequences do without.

@@ -7,3 +7,6 @@ ppo:
   lr: linear(0.0006,0)
   normalize_observations: true
   restart_schedules: true
+# These keep their own defaults: CartPole's high learning rate and entropy bonus are for it alone.
+sb3_ppo: {}
+appo: {}
