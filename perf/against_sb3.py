@@ -9,6 +9,7 @@ import stable_baselines3
 import torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import Logger
 
 from perf.timing import EPOCHS, HORIZON, MINIBATCHES, WARM_UP_UPDATES, Timing, time_ppo
 from sequoia.core.devices import cpu_threads, describe_hardware, describe_versions
@@ -31,6 +32,8 @@ def time_sb3(threads: int, seed: int) -> Timing:
             device="cpu",
             seed=seed,
         )
+        # Its default logger makes a temporary folder at each call of `learn`.
+        model.set_logger(Logger(None, []))
         model.learn(WARM_UP_UPDATES * rollout)
         steps, started = (UPDATES - WARM_UP_UPDATES) * rollout, time.perf_counter()
         model.learn(steps, reset_num_timesteps=False)
