@@ -57,7 +57,8 @@ class Shard:
             for spec in specs:
                 # One that does not load is missed only if it is asked for, and is reported then.
                 with contextlib.suppress(Unportable):
-                    gymnasium.registry.setdefault((loaded := unpack(spec)).id, loaded)
+                    loaded = unpack(spec)
+                    gymnasium.registry[loaded.id] = loaded
             family, request = unpack(recipe)
         except Unportable as error:
             raise UsageError(f"Shard {self.index}'s environment {error}.") from None

@@ -1,5 +1,6 @@
 """Shards, opened in this process. test_contract.py has them in Ray actors."""
 
+import io
 import pickle
 import threading
 from collections import Counter
@@ -11,6 +12,7 @@ import torch
 
 from sequoia import UsageError
 from sequoia.settings import DiscreteTaskAgnosticRLSetting, IncrementalRLSetting
+from sequoia.settings.monitor import Keeper
 from tests.helpers import Scripted, small
 from tests.probes import Constant
 
@@ -244,3 +246,65 @@ def test_at_end_is_called_however_the_run_ends():
     with pytest.raises(KeyboardInterrupt):
         small().apply(Scripted(fit))
     assert calls == ["fit", "fit", "end", "end", "fit", "end"]
+
+
+def test_a_shard_makes_an_id_as_its_setting_does_and_not_as_its_own_process_would(monkeypatch):
+    def register(level):
+        spec = gymnasium.envs.registration.EnvSpec("Mine-v0", Constant, kwargs={"level": level})
+        monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
+
+    def fit(view, train_env, valid_env):
+        shards = train_env.split(1)
+        # As in a new process, where an import has registered what the user's script replaced.
+        register(1.0)
+        spend(shards, shards[0].open(), shards.grant(0, 3))
+
+    register(5.0)
+    results = small(dataset="Mine-v0", nb_tasks=1, num_workers=0).apply(Scripted(fit))
+    assert results.training_curves[0].mean_returns == [15]
+
+
+class Stateless(Scripted):
+    marks_checkpoints = True
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
+
+
+class KeepsAll(Keeper):
+    def __init__(self, saved=None):
+        self.saved, self.states = saved, []
+
+    def on_safe_point(self, point):
+        file = io.BytesIO()
+        torch.save(point.state(), file)
+        self.states.append(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+
+
+def test_a_run_that_resumes_at_the_end_of_a_fit_asks_the_dormant_share_of_the_same_rows():
+    def asked_with(keeper):
+        method, asked = Stateless(in_turns(2, [1, 1])._fit), []
+        method.dormant_share = lambda observations: asked.append(observations.x.tolist())
+        constant(IncrementalRLSetting).apply(method, monitors=[keeper])
+        return asked
+
+    unbroken = asked_with(keeper := KeepsAll())
+    assert asked_with(KeepsAll(keeper.states[1])) == unbroken[1:]
+
+
+def test_lost_steps_outlast_a_checkpoint_from_before_the_split():
+    def fit(view, train_env, valid_env):
+        view.checkpoint()
+        shards = train_env.split(1)
+        shards.write_off(shards.grant(0, 1))
+
+    def run(keeper):
+        return constant(IncrementalRLSetting).apply(Stateless(fit), monitors=[keeper])
+
+    first = KeepsAll()
+    assert run(first).env_steps["lost"] == 12
+    run(second := KeepsAll(first.states[1]))
+    assert run(KeepsAll(second.states[0])).env_steps["lost"] == 12

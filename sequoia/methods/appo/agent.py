@@ -47,6 +47,17 @@ class Counts:
     schedules_span: int = 1
 
 
+@dataclass(frozen=True)
+class _FirstValue:
+    """Lets `reset` put an adapted coefficient back."""
+
+    buffer: Tensor
+    value: float
+
+    def forget(self) -> None:
+        self.buffer.fill_(self.value)
+
+
 class Agent(nn.Module):
     """The networks and their target, the optimiser, normalisers, clocks and strategies."""
 
@@ -89,7 +100,7 @@ class Agent(nn.Module):
             policy=policy,
             optimizer=self.optimizer,
             bodies=networks.bodies(),
-            statistics=statistics,
+            statistics=[*statistics, _FirstValue(self.kl_coef, hparams.kl_coef)],
             build=build,
             experience=example,
             steps_in_a_row=hparams.horizon,

@@ -48,7 +48,8 @@ class Fragments(Batch):
 @torch.no_grad()
 def padding(policy: Policy, layout: InputLayout, horizon: int, device: torch.device) -> Fragments:
     """Return one row with no real step. It is a valid input all the same."""
-    seen = policy.completed(Samples(layout.example(device)))
+    # Zeros, since a sample of a very wide Box overflows, and a weight of 0 does not hide a NaN.
+    seen = policy.completed(Samples(tuple(map(torch.zeros_like, layout.example(device)))))
     assert seen.labels is not None
     distribution = policy(seen)
     number = torch.zeros(1, device=device)

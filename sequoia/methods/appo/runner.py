@@ -127,4 +127,5 @@ class Runner:
         for name, content in modules.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(content)
-        sys.path.append(folder)
+        # First, or an older copy on this node would be trained on in their place.
+        sys.path.insert(0, folder)

@@ -49,7 +49,7 @@ class MBPOAgent(ModelAgent):
         length = int(self.schedules["rollout_length"])
         self.virtual.add(self.imagine(length, self.hparams.rollout_starts))
         self.virtual.keep_latest(length * self.hparams.rollouts_kept)
-        self.virtual_steps += length * self.hparams.rollout_starts
+        self.virtual_steps.add_(length * self.hparams.rollout_starts)
 
     def forget_fit(self) -> None:
         super().forget_fit()

@@ -20,7 +20,7 @@ class Target(nn.Module):
         self.calls = nn.Buffer(torch.zeros((), dtype=torch.int64))
 
     def follow(self) -> None:
-        self.calls += 1
+        self.calls.add_(1)
         self._move((self.calls % self.interval == 0) * self.tau)
 
     def forget(self) -> None:

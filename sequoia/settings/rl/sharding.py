@@ -76,6 +76,10 @@ class Ledger:
         self.lost_steps += self.open_steps
         self.open.clear()
 
+    def restore(self, observations: Observations) -> None:
+        """Take back what `observations` gave as a `fit` ended, until the next one begins."""
+        self._latest = {0: observations}
+
     def observations(self, device: torch.device) -> Observations | None:
         """Return where the shards' rows were at their last receipts in this `fit`, if any."""
         parts = [each.to(device) for _, each in sorted(self._latest.items())]

@@ -7,9 +7,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch.distributions import Categorical, Normal, kl_divergence
 
-from sequoia.methods import APPO, Reset, ShrinkPerturb
+from sequoia.methods import APPO, CLEAR, Reset, ShrinkPerturb
 from sequoia.methods.appo.fragments import Batcher, CircularBuffer
 from sequoia.methods.appo.networks import TwoOptimizers
 from sequoia.methods.appo.training import Trainer
@@ -224,3 +225,16 @@ def test_two_optimizers_are_two_of_torchs_adams():
     assert (moments == 0).tolist() == [False] * 15 + [True] * 6
     optimizer.forget()
     assert not any(each.any() for each in optimizer.state_dict().values())
+
+
+def test_padding_is_harmless_however_wide_the_observation_space():
+    class Wide(Constant):
+        observation_space = spaces.Box(-3e38, 3e38, (2,))
+
+    setting = small(dataset=Wide, nb_tasks=1, num_workers=0, train_steps_per_task=52)
+    assert np.isfinite(setting.apply(appo(CLEAR(), activation="relu")).train_log[-1]["penalty"])
+
+
+def test_reset_puts_the_kl_weight_back():
+    log = small().apply(appo(Reset(), kl_loss=True, lr=1e-4)).train_log
+    assert [line["kl_coef"] for line in log] == [1, 0.5, 1, 0.5]

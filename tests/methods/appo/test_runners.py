@@ -1,7 +1,9 @@
 """APPO with runners, on a real Ray cluster that the tests share."""
 
+import contextlib
 import os
 import pickle
+import runpy
 import signal
 from functools import partial
 from itertools import pairwise
@@ -222,3 +224,14 @@ def test_an_environment_that_always_fails_stops_the_run(ray, fault, match):
     with pytest.raises(RunError, match=match):
         setting.apply(appo(num_runners=1, horizon=2))
     wait_until(lambda: ray.available_resources().get("CPU") == 2, seconds=60)
+
+
+def test_the_modules_that_were_sent_come_before_a_nodes_own(tmp_path, monkeypatch):
+    from sequoia.methods.appo.runner import Runner
+
+    (tmp_path / "sent_along.py").write_text("AGE = 'old'")
+    monkeypatch.syspath_prepend(tmp_path)
+    runner = Runner()
+    with contextlib.ExitStack() as runner._open:
+        runner._install({"sent_along.py": b"AGE = 'new'"})
+        assert runpy.run_module("sent_along")["AGE"] == "new"

@@ -18,3 +18,4 @@ sac:
   activation: leaky_relu
   layer_norm: true
 sac+clone: {strength: 10}
+sac+packnet: {retrain: 0.25}
