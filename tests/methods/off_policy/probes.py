@@ -92,11 +92,11 @@ class Lock(gymnasium.Env):
 class Ladder(gymnasium.Env):
     """One of two actions climbs a rung, and the other slips two. Only the top pays."""
 
-    RUNGS = 13
+    RUNGS = 18
     observation_space = spaces.Discrete(RUNGS + 1)
     action_space = spaces.Discrete(2)
     # Which action climbs, so that no constant policy does.
-    climbing = (0, 1, 1, 0, 1, 0, 0, 0, 1, 1, 0, 1, 0)
+    climbing = (0, 1, 1, 0, 1, 0, 0, 0, 1, 1, 0, 1, 0, 0, 1, 1, 1, 0)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -107,4 +107,4 @@ class Ladder(gymnasium.Env):
         self.rung = self.rung + 1 if action == self.climbing[self.rung] else max(0, self.rung - 2)
         self.steps += 1
         is_on_top = self.rung == self.RUNGS
-        return self.rung, float(is_on_top), is_on_top, self.steps == 30, {}
+        return self.rung, float(is_on_top), is_on_top, self.steps == 40, {}

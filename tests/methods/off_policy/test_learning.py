@@ -89,8 +89,11 @@ def test_branches_are_learned():
 
 @pytest.mark.slow
 def test_curiosity_reaches_a_sparse_reward_more_often():
+    # Curiosity leads back to the highest rung so far, and from there only chance goes on.
+    shared = {"batch": 64, "lr": 0.003, "target_entropy": 0.5}
+
     def arrivals(**options):
-        runs = [on_probe(Ladder, 8000, SAC(batch=64, lr=0.003, **options), seed) for seed in SEEDS]
+        runs = [on_probe(Ladder, 8000, SAC(**shared, **options), seed) for seed in SEEDS]
         curves = [run.training_curves[0] for run in runs]
         counts = [round(sum(map(mul, each.mean_returns, each.episodes))) for each in curves]
         return report(f"Ladder {options}", counts)

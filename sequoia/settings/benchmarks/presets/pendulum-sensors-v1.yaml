@@ -19,3 +19,11 @@ sac:
   layer_norm: true
 sac+clone: {strength: 10}
 sac+packnet: {retrain: 0.25}
+sac+replay: {share: 0.9}
+sac+ewc: {strength: 30}
+sac+mas: {strength: 3}
+sac+l2: {strength: 3}
+sac+agem: {strength: 2}
+sac+l2_init: {strength: 0.001}
+sac+shrink_perturb: {strength: 0.1}
+sac+redo: {threshold: 0.35}
