@@ -9,7 +9,8 @@ import pytest
 from sequoia.core import loss, schedules
 from sequoia.core.options import option_names
 from sequoia.envs.native import NATIVE_ENVS
-from sequoia.methods import PPO, BaseMethod
+from sequoia.methods import APPO, CLEAR, DQN, MAPO, MBPO, PPO, SAC, BaseMethod
+from sequoia.methods.off_policy.hparams import OffPolicyHParams
 from sequoia.methods.strategies.strategy import STRATEGIES
 from sequoia.settings import Benchmark, RLSetting
 from tests.helpers import ROOT
@@ -42,6 +43,8 @@ def test_the_readmes_example_keeps_its_first_task():
         ("settings", lambda names: len(names["setting"].schedule.tasks) == 3),
         ("strategies", lambda names: names["results"].train_log[-1]["penalty"] > 0),
         ("own-method", lambda names: names["results"].env_steps["train"] == 2000),
+        ("appo", lambda names: names["action"] in (0, 1)),
+        ("off-policy", lambda names: names["results"].train_log[-1]["updates"] == 200),
         ("capture", lambda names: names["total"] == 10),
         ("runs", lambda names: names["results"].env_steps["train"] == 200_000),
         ("wrappers", lambda names: names["observations"].task_labels.tolist() == [1] * 4),
@@ -68,11 +71,21 @@ def test_links_lead_somewhere(page):
             assert anchor in [each.lower().replace(" ", "-") for each in headings]
 
 
+def added_options(own, inherited):
+    return set(option_names(own)) - set(option_names(inherited))
+
+
 def test_every_option_and_attribute_is_documented():
     for page, names in (
         ("settings", [each.name for each in dataclasses.fields(RLSetting)]),
         ("ppo", [each.name for each in dataclasses.fields(PPO.HParams)]),
         ("base-method", [each.name for each in dataclasses.fields(BaseMethod.HParams)]),
+        ("appo", [*option_names(APPO.HParams), *option_names(CLEAR.HParams)]),
+        ("off-policy", option_names(OffPolicyHParams)),
+        ("sac", added_options(SAC.HParams, OffPolicyHParams)),
+        ("dqn", added_options(DQN.HParams, OffPolicyHParams)),
+        ("mbpo", added_options(MBPO.HParams, SAC.HParams)),
+        ("mapo", added_options(MAPO.HParams, MBPO.HParams)),
         ("strategies", [name for each in STRATEGY_OPTIONS for name in each]),
         ("benchmarks", option_names(Benchmark)),
         ("environments", [name for each in NATIVE_ENVS.values() for name in each.attributes]),

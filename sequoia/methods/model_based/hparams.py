@@ -8,6 +8,7 @@ from sequoia.methods.off_policy import hparams as shared
 from sequoia.methods.sac.hparams import SACHParams
 
 MODEL_WARMUP_STEPS = 400
+FIT_INTERVAL_HELP = "Real steps between two fits of the models."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +24,7 @@ class ModelHParams(SACHParams):
     )
     model_lr: float = option(0.003, "The models' learning rate.", at_least=0)
     model_batch: int = option(128, "Transitions in each model's gradient step.", at_least=1)
-    model_interval: int = option(200, "Real steps between two fits of the models.", at_least=1)
+    model_interval: int = option(200, FIT_INTERVAL_HELP, at_least=1)
     model_epochs: int = option(40, "The most epochs of a fit.", at_least=1)
     model_patience: int = option(
         5, "A fit stops after so many epochs in which no model improves.", at_least=1

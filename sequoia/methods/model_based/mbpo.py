@@ -10,8 +10,9 @@ from sequoia.core.nested import map_leaves
 from sequoia.core.options import option
 from sequoia.core.schedules import Schedule
 from sequoia.methods.model_based.agent import ModelAgent
-from sequoia.methods.model_based.hparams import MODEL_WARMUP_STEPS, ModelHParams
+from sequoia.methods.model_based.hparams import FIT_INTERVAL_HELP, MODEL_WARMUP_STEPS, ModelHParams
 from sequoia.methods.models.policy import Samples
+from sequoia.methods.off_policy import hparams as shared
 from sequoia.methods.off_policy.method import OffPolicyMethod
 from sequoia.methods.off_policy.replay import ReplayBuffer, Transitions
 from sequoia.methods.registry import register_method
@@ -22,10 +23,12 @@ from sequoia.settings import RLSetting
 class MBPOHParams(ModelHParams):
     """The options of MBPO. `lr` and `rollout_length` take a schedule."""
 
+    lr: Schedule = option(0.003, shared.LR_HELP, at_least=0, search=shared.LR_RANGE)
+    model_interval: int = option(100, FIT_INTERVAL_HELP, at_least=1)
     rollout_length: Schedule = option(
-        1, "Steps of each virtual rollout, rounded down.", at_least=1, at_most=1000
+        10, "Steps of each virtual rollout, rounded down.", at_least=1, at_most=1000
     )
-    rollout_starts: int = option(10_000, "Virtual rollouts after each fit.", at_least=1)
+    rollout_starts: int = option(4000, "Virtual rollouts after each fit.", at_least=1)
     rollouts_kept: int = option(2, "The latest fits whose rollouts are trained on.", at_least=1)
     real_share: float = option(0.1, "The share of each batch that is real.", at_least=0, at_most=1)
 
