@@ -26,7 +26,8 @@ def time_ours(name: str, width: int, updates: int, seed: int) -> float:
     options = {"hidden": (width, width), "batch": BATCH, "horizon": HORIZON, "envs": 1}
     options |= {"updates_per_step": 1, "warmup_steps": STARTS, "log_every": 64}
     options |= {"normalize_observations": False, "layer_norm": False}
-    method = SAC(**options) if name == "sac" else DQN(n_step=1, **options)
+    # Stable-Baselines3's DQN has no double Q-learning, which takes one more forward pass.
+    method = SAC(**options) if name == "sac" else DQN(n_step=1, double=False, **options)
     results = IncrementalRLSetting(
         dataset=DATASETS[name],
         nb_tasks=1,

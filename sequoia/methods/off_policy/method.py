@@ -181,7 +181,8 @@ class OffPolicyMethod(LearnerMethod):
         return agent.counts.unheard >= min(usual, agent.replay.capacity - self._round_steps + 1)
 
     def _useful_threads(self) -> int:
-        return self.agent.optimizer.useful_threads(self.agent.hparams.batch)
+        # Each transition passes through the networks twice, before and after its step.
+        return self.agent.optimizer.useful_threads(2 * self.agent.hparams.batch)
 
     def _rounds_in(self, steps: int) -> int:
         return math.ceil(steps / self._round_steps)
