@@ -36,19 +36,22 @@ class Optimizer(nn.Module):
         gradients = torch.autograd.grad(loss, self.weights)
         with torch.no_grad():
             gradient = torch.cat([each.flatten() for each in gradients])
-            gradient = gradient if edit is None else edit(gradient)
-            norm = gradient.square().sum().sqrt()
-            if self._max_grad_norm < math.inf:
-                gradient = gradient * (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
+            return self.descend(gradient if edit is None else edit(gradient), lr)
 
-            self.steps.add_(1)
-            self.first_moments.lerp_(gradient, 1 - _BETAS[0])
-            self.second_moments.lerp_(gradient.square(), 1 - _BETAS[1])
-            first_bias, second_bias = ((1 - beta**self.steps).float() for beta in _BETAS)
-            deviations = (self.second_moments / second_bias).sqrt() + _EPSILON
-            changes = (lr / first_bias) * self.first_moments / deviations
-            for weight, change in zip(self.weights, changes.split(self._sizes), strict=True):
-                weight.sub_(change.view_as(weight))
+    def descend(self, gradient: Tensor, lr: Tensor) -> Tensor:
+        """Clip a flat gradient and move the weights, with autograd off. Return its norm."""
+        norm = gradient.square().sum().sqrt()
+        if self._max_grad_norm < math.inf:
+            gradient = gradient * (self._max_grad_norm / (norm + 1e-6)).clamp(max=1)
+
+        self.steps.add_(1)
+        self.first_moments.lerp_(gradient, 1 - _BETAS[0])
+        self.second_moments.lerp_(gradient.square(), 1 - _BETAS[1])
+        first_bias, second_bias = ((1 - beta**self.steps).float() for beta in _BETAS)
+        deviations = (self.second_moments / second_bias).sqrt() + _EPSILON
+        changes = (lr / first_bias) * self.first_moments / deviations
+        for weight, change in zip(self.weights, changes.split(self._sizes), strict=True):
+            weight.sub_(change.view_as(weight))
         return norm
 
     def useful_threads(self, rows: int) -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
@@ -67,20 +66,10 @@ class TwoOptimizers(Optimizer):
         self._sizes = [len(self.policy.first_moments), len(self.value.first_moments)]
         self._value_lr = value_lr
 
-    def step(
-        self, loss: Tensor, lr: Tensor, edit: Callable[[Tensor], Tensor] | None = None
-    ) -> Tensor:
-        gradients = torch.autograd.grad(loss, self.weights)
-        with torch.no_grad():
-            gradient = torch.cat([each.flatten() for each in gradients])
-            gradient = gradient if edit is None else edit(gradient)
-        optimizers, rates = (self.policy, self.value), (lr, self._value_lr())
-        for optimizer, rate, part in zip(
-            optimizers, rates, gradient.split(self._sizes), strict=True
-        ):
-            # The loss whose gradient is exactly this part.
-            flat = torch.cat([each.flatten() for each in optimizer.weights])
-            optimizer.step((flat * part).sum(), rate)
+    def descend(self, gradient: Tensor, lr: Tensor) -> Tensor:
+        of_policy, of_value = gradient.split(self._sizes)
+        self.policy.descend(of_policy, lr)
+        self.value.descend(of_value, self._value_lr())
         return gradient.square().sum().sqrt()
 
     def forget_momentum(self, weights: Tensor) -> None:
