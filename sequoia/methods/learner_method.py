@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from sequoia.core.component import Component
 from sequoia.core.errors import RunError, UsageError, shown
 from sequoia.core.method import Method
+from sequoia.core.objects import Observations
+from sequoia.methods.models.distributions import Distribution
 from sequoia.methods.strategies.strategy import Strategy
 from sequoia.settings import SettingView
 
@@ -23,6 +25,8 @@ class LearnerMethod(Method):
     strategies: tuple[Strategy, ...] = ()
     #: The old experience that it can train on: `transitions`, `fragments`, or none.
     experience: ClassVar[str | None] = None
+    #: The module that `configure` builds, which holds the whole state and the stack of strategies.
+    agent: Any
 
     def __init__(
         self, hparams: Any = None, *, strategies: Iterable[Strategy] = (), **options: Any
@@ -53,6 +57,25 @@ class LearnerMethod(Method):
             return None
         reasons = (strategy.refusal(setting.assumptions) for strategy in self.strategies)
         return next(filter(None, reasons), None)
+
+    def dormant_share(self, observations: Observations) -> float | None:
+        return self._trained.strategies.dormant_share(observations)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that training uses: networks, optimisers, clocks, streams and strategies."""
+        return self._trained.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load a state in place, so that captured functions go on from it. Configure first."""
+        self._trained.load_state_dict(state)
+
+    @property
+    def _trained(self) -> Any:
+        return self.agent
+
+    def _test_choice(self, policy: Distribution) -> Tensor:
+        is_greedy = self.hparams.deterministic
+        return policy.mode() if is_greedy else policy.sample(self._trained.test_random)
 
     def _check_heads(self, setting: SettingView) -> None:
         if self.hparams.multihead and not setting.assumptions.labels_in_testing:

@@ -17,7 +17,6 @@ from sequoia.methods.appo.single import batch_of_one
 from sequoia.methods.appo.sources import InProcess, Source
 from sequoia.methods.appo.training import Trainer
 from sequoia.methods.learner_method import LearnerMethod
-from sequoia.methods.models.distributions import Distribution
 from sequoia.methods.registry import register_method
 from sequoia.settings import RLSetting, SettingView
 
@@ -28,6 +27,7 @@ class APPO(LearnerMethod, target_setting=RLSetting):
 
     HParams = APPOHParams
     hparams: APPOHParams
+    agent: Agent
     experience = "fragments"
     preferred_batch_size = 64
     marks_checkpoints = True
@@ -87,7 +87,9 @@ class APPO(LearnerMethod, target_setting=RLSetting):
         with cpu_threads(self._useful_threads()):
             return self.agent.strategies.test_actions(observations, self._test_choice)
 
-    def act(self, observation: Any, task_label: int | None = None, action_mask: Any = None) -> Any:
+    def act(
+        self, observation: Any, *, task_label: int | None = None, action_mask: Any = None
+    ) -> Any:
         """Return the action for one observation. Both are as a Gymnasium environment has them."""
         if not hasattr(self, "agent"):
             raise UsageError("APPO has no weights yet. Apply a Setting to it, or use load_method.")
@@ -97,17 +99,6 @@ class APPO(LearnerMethod, target_setting=RLSetting):
         observations = batch_of_one(setting, observation, task_label, action_mask)
         action = self.get_actions(observations, setting.action_space)[0].numpy(force=True)
         return action.astype(setting.action_space.dtype)[()]
-
-    def dormant_share(self, observations: Observations) -> float | None:
-        return self.agent.strategies.dormant_share(observations)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the networks, optimiser, normalisers, clocks, waiting rows and strategies."""
-        return self.agent.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load a state in place, so that captured functions go on from it. Configure first."""
-        self.agent.load_state_dict(state)
 
     def _source_for(self, env: GymDataLoader) -> Source:
         if self.source is not None and self.source.env is env:
@@ -123,11 +114,6 @@ class APPO(LearnerMethod, target_setting=RLSetting):
     def _end_run(self) -> None:
         self.source = None
         self._cluster.close()
-
-    def _test_choice(self, policy: Distribution) -> Tensor:
-        return (
-            policy.mode() if self.hparams.deterministic else policy.sample(self.agent.test_random)
-        )
 
     def _useful_threads(self) -> int:
         return self.agent.optimizer.useful_threads(self.hparams.batch_steps)

@@ -1,20 +1,22 @@
 """The Lightning baseline as a Method."""
 
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from gymnasium import Space
 from torch import Tensor
 
 from sequoia.core.devices import cpu_threads
-from sequoia.core.errors import RunError
 from sequoia.core.objects import Observations
 from sequoia.envs import GymDataLoader
 from sequoia.methods.base.hparams import BaseHParams
 from sequoia.methods.learner_method import LearnerMethod
 from sequoia.methods.registry import register_method
 from sequoia.settings import RLSetting, SettingView
+
+if TYPE_CHECKING:
+    from sequoia.methods.base.model import BaseModel
 
 
 @register_method(name="base")
@@ -23,6 +25,7 @@ class BaseMethod(LearnerMethod, target_setting=RLSetting):
 
     HParams = BaseHParams
     hparams: BaseHParams
+    model: "BaseModel"
     preferred_batch_size = 32
     marks_checkpoints = True
 
@@ -54,24 +57,15 @@ class BaseMethod(LearnerMethod, target_setting=RLSetting):
                 "Give it more steps, or a smaller batch_size.",
                 stacklevel=2,
             )
-        # The losses are those from before each step, so they cannot vouch for the last one.
-        if not all(weight.isfinite().all() for weight in self.model.parameters()):
-            raise RunError("Training diverged in its last update: a weight is not finite.")
+        self._check_finite(self.model)
 
     def get_actions(self, observations: Observations, action_space: Space) -> Tensor:
         with cpu_threads(self._useful_threads()):
             return self.model(observations)
 
-    def dormant_share(self, observations: Observations) -> float | None:
-        return self.model.strategies.dormant_share(observations)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the weights, optimiser, normalisers, step count, streams and strategies."""
-        return self.model.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load a state in place. Configure first."""
-        self.model.load_state_dict(state)
+    @property
+    def _trained(self) -> Any:
+        return self.model
 
     def _useful_threads(self) -> int:
         # Without a CNN the layers are so small that threads lose more time than they save.

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,6 +20,7 @@ from sequoia.methods.off_policy import replay_files
 from sequoia.methods.off_policy.agent import OffPolicyAgent
 from sequoia.methods.off_policy.collector import Collector
 from sequoia.methods.off_policy.hparams import USUAL_WARMUP_STEPS, OffPolicyHParams
+from sequoia.methods.strategies.strategy import Strategy
 from sequoia.settings import SettingView
 
 # The strategies hear of new steps this often, or 16 times in a shorter task.
@@ -31,12 +32,15 @@ class OffPolicyMethod(LearnerMethod):
 
     Agent: ClassVar[type[OffPolicyAgent]]
     hparams: OffPolicyHParams
+    agent: OffPolicyAgent
     experience = "transitions"
     marks_checkpoints = True
     usual_warmup_steps: ClassVar[int] = USUAL_WARMUP_STEPS
 
-    def __init__(self, hparams: Any = None, **options: Any) -> None:
-        super().__init__(hparams, **options)
+    def __init__(
+        self, hparams: Any = None, *, strategies: Iterable[Strategy] = (), **options: Any
+    ) -> None:
+        super().__init__(hparams, strategies=strategies, **options)
         self.preferred_batch_size = self.hparams.envs
 
     def adopt_presets(self, presets: Mapping[str, Mapping[str, Any]]) -> str | None:
@@ -110,17 +114,9 @@ class OffPolicyMethod(LearnerMethod):
         with cpu_threads(self._useful_threads()), torch.no_grad():
             return self.agent.policy.head.to_env(self.agent.test_actions(observations))
 
-    def dormant_share(self, observations: Observations) -> float | None:
-        return self.agent.strategies.dormant_share(observations)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the networks, optimisers, replay, clocks, streams and strategies."""
-        return self.agent.state_dict()
-
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load a state in place, so that captured functions go on from it. Configure first."""
         self.agent.check_kind(state)
-        self.agent.load_state_dict(state)
+        super().load_state_dict(state)
 
     def save_replay(self, path: str | os.PathLike[str]) -> None:
         """Write the replay to a file, for the option `load_replay`."""

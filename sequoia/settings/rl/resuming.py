@@ -82,4 +82,6 @@ def doubts_about(method: Method, *, inside_fit: bool) -> list[str]:
 def _covers_fit(method: Method, name: str) -> bool:
     """Tell whether `name` was defined by someone who knew the Method's `fit`."""
     owners = (vars(each) for each in (method, *type(method).__mro__))
-    return name in next(each for each in owners if name in each or "fit" in each)
+    owner = next(each for each in owners if name in each or "fit" in each)
+    # A built-in learner inherits its saving, which was written for it.
+    return name in owner or owner.get("__module__", "").startswith("sequoia.")

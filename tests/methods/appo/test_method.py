@@ -66,16 +66,16 @@ def test_act_names_what_is_wrong():
     with pytest.raises(UsageError, match="no weights yet"):
         method.act([0, 0, 0, 0])
     small(MultiTaskRLSetting).apply(method)
-    assert method.act(torch.zeros(4), 1) in (0, 1)
-    for match, arguments in [
-        ("needs a task_label", [np.zeros(4)]),
-        ("task_label", [np.zeros(4), 2]),
-        ("one observation", [np.zeros((1, 4)), 0]),
-        ("one observation", [{"x": 1}, 0]),
-        ("2 entries", [np.zeros(4), 0, [1, 1, 1]]),
+    assert method.act(torch.zeros(4), task_label=1) in (0, 1)
+    for match, observation, keywords in [
+        ("needs a task_label", np.zeros(4), {}),
+        ("task_label", np.zeros(4), {"task_label": 2}),
+        ("one observation", np.zeros((1, 4)), {"task_label": 0}),
+        ("one observation", {"x": 1}, {"task_label": 0}),
+        ("2 entries", np.zeros(4), {"task_label": 0, "action_mask": [1, 1, 1]}),
     ]:
         with pytest.raises(UsageError, match=match):
-            method.act(*arguments)
+            method.act(observation, **keywords)
 
 
 @pytest.mark.slow
