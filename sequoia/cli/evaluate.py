@@ -1,6 +1,5 @@
 """The `evaluate` command."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,7 +31,7 @@ def evaluate(arguments: list[str]) -> None:
         return
     from sequoia.experiments.loading import evaluate_run
     from sequoia.experiments.run_folder import RESULTS, load_results
-    from sequoia.results.units import mean_score_name
+    from sequoia.results.units import decimals_to_show, mean_score_name
 
     folder, options = given
     names = ("seed", "test_episodes_per_task", "method", "device")
@@ -42,8 +41,7 @@ def evaluate(arguments: list[str]) -> None:
         results = load_results(folder)
         columns["in the run"] = [*results.objective_matrix[-1], results.objective]
 
-    largest = max(abs(score) for column in columns.values() for score in column)
-    decimals = max(1, 2 - math.floor(math.log10(largest or 1)))
+    decimals = decimals_to_show(score for column in columns.values() for score in column)
     print(
         f"{mean_score_name(tested.score, 'test'):<18}" + "".join(f"{name:>12}" for name in columns)
     )

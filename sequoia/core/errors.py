@@ -1,5 +1,7 @@
 """The errors that users see."""
 
+_LONGEST_QUOTE = 80
+
 
 class UsageError(ValueError):
     """A mistake of the user's. The command line prints its message and exits 2."""
@@ -13,7 +15,7 @@ class RunError(RuntimeError):
     """A run that could not go on, for a known cause. The command line prints it and exits 1."""
 
 
-def shown(value: object, limit: int = 80) -> str:
+def shown(value: object) -> str:
     """Quote a user's value for a message, cut short if it is long."""
     text = repr(value)
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."

@@ -18,3 +18,8 @@ def leaves(nested: Any) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, nested)
     return found
+
+
+def row_of(batch: Any, row: Any) -> Any:
+    """Return one environment's part of a batch."""
+    return map_leaves(lambda values: values[row], batch)

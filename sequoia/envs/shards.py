@@ -1,12 +1,10 @@
 """Parts of a Setting's training environment that run in other processes, on prepaid steps."""
 
 import bisect
-import contextlib
 import pickle
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import gymnasium
 import torch
 from torch import Tensor, nn
 
@@ -19,7 +17,7 @@ from sequoia.envs.family import EnvFamily, EnvRequest
 from sequoia.envs.loader import GymDataLoader
 from sequoia.envs.scores import Scores, TrainingCurves
 from sequoia.envs.vector.faults import Unportable
-from sequoia.envs.vector.worker import pack, unpack
+from sequoia.envs.vector.worker import pack, pack_registry, register_packed, unpack
 
 
 @dataclass(frozen=True)
@@ -54,11 +52,7 @@ class Shard:
         """Build its environments in this process. They take no step before their first grant."""
         try:
             specs, recipe = pickle.loads(self.sealed)
-            for spec in specs:
-                # One that does not load is missed only if it is asked for, and is reported then.
-                with contextlib.suppress(Unportable):
-                    loaded = unpack(spec)
-                    gymnasium.registry[loaded.id] = loaded
+            register_packed(specs)
             family, request = unpack(recipe)
         except Unportable as error:
             raise UsageError(f"Shard {self.index}'s environment {error}.") from None
@@ -68,16 +62,11 @@ class Shard:
 
 def seal_shard(index: int, family: EnvFamily, request: EnvRequest) -> Shard:
     """Return the shard whose environments `request` describes, with its own clock and curves."""
-    specs = []
-    # The other process does not know the ids that this one has registered.
-    for spec in list(gymnasium.registry.values()):
-        with contextlib.suppress(Unportable):
-            specs.append(pack(spec))
     try:
         recipe = pack((family, request))
     except Unportable as error:
         raise UsageError(f"{family.name} cannot be split into shards: it {error}.") from None
-    return Shard(index, request.num_envs, pickle.dumps((specs, recipe)))
+    return Shard(index, request.num_envs, pickle.dumps((pack_registry(), recipe)))
 
 
 class ShardEnv(GymDataLoader):

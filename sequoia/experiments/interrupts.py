@@ -11,7 +11,7 @@ from typing import Any, Self
 from sequoia.core.errors import RunError
 
 # A supervisor may signal both a process and its group, which is one request.
-_SECONDS_OF_ONE_REQUEST = 0.1
+SECONDS_OF_ONE_REQUEST = 0.1
 
 
 class Interrupted(KeyboardInterrupt):
@@ -62,6 +62,6 @@ class Interrupts:
                 with suppress(OSError):
                     os.write(2, b"\nSaving at the next safe point. A second signal stops now.\n")
                 return
-        elif time.monotonic() - self._heard_at < _SECONDS_OF_ONE_REQUEST:
+        elif time.monotonic() - self._heard_at < SECONDS_OF_ONE_REQUEST:
             return
         self.raise_if_pending()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import math
 import textwrap
 from collections.abc import Iterator
 from statistics import fmean
@@ -14,14 +13,14 @@ from rich.console import Console
 from rich.table import Table
 
 from sequoia.results.metrics import stage_name
-from sequoia.results.units import mean_score_name, raw_unit
+from sequoia.results.units import decimals_to_show, mean_score_name, raw_unit
 
 if TYPE_CHECKING:
     from sequoia.results.results import Results
 
 _MOST_TASK_COLUMNS = 8
 # ASCII, which a file or terminal in any encoding can hold.
-_PLAIN_RULE = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
+PLAIN_RULE = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 
 def title_of(results: Results) -> str:
@@ -50,8 +49,7 @@ def decimals_for(results: Results) -> int:
     """Return the decimals that give the largest score at least three digits."""
     if results.score == "success":
         return 2
-    largest = max(abs(score) for row in labelled_rows(results).values() for score in row)
-    return max(1, 2 - math.floor(math.log10(largest or 1)))
+    return decimals_to_show(score for row in labelled_rows(results).values() for score in row)
 
 
 def summary_text(results: Results) -> str:
@@ -106,7 +104,7 @@ def _score_table(results: Results) -> Table:
         rows = {f"task {task}": list(scores) for task, scores in enumerate(by_task)}
 
     decimals = decimals_for(results)
-    table = Table(mean_score_name(results.score, "test"), box=_PLAIN_RULE, pad_edge=False)
+    table = Table(mean_score_name(results.score, "test"), box=PLAIN_RULE, pad_edge=False)
     for name in header:
         table.add_column(name, justify="right")
     for name, scores in rows.items():

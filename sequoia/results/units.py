@@ -1,4 +1,7 @@
-"""What scores are called, in every table and figure."""
+"""What scores are called and how they are rounded, in every table and figure."""
+
+import math
+from collections.abc import Iterable
 
 
 def mean_score_name(score: str | None, kind: str) -> str:
@@ -9,3 +12,9 @@ def mean_score_name(score: str | None, kind: str) -> str:
 def raw_unit(score: str | None) -> str:
     """Name the unit of scores that are not normalised."""
     return "success rate" if score == "success" else "raw return"
+
+
+def decimals_to_show(scores: Iterable[float]) -> int:
+    """Return the decimals that give the largest score at least three digits."""
+    largest = max(map(abs, scores), default=0)
+    return max(1, 2 - math.floor(math.log10(largest or 1)))

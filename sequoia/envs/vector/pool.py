@@ -14,8 +14,6 @@ from multiprocessing import Pipe
 from select import POLLIN, poll
 from typing import Any
 
-import gymnasium
-
 from sequoia.envs.suites import suite_of
 from sequoia.envs.vector.factories import Recipe, find_spec
 from sequoia.envs.vector.faults import Fault, Unportable, hang_of
@@ -27,7 +25,7 @@ from sequoia.envs.vector.watchdog import (
     Stall,
     progress_in,
 )
-from sequoia.envs.vector.worker import pack, unpack
+from sequoia.envs.vector.worker import pack, pack_registry, unpack
 
 # A fresh interpreter: forking is unsafe beside torch's threads or CUDA, and multiprocessing's
 # "spawn" would run the user's script again.
@@ -158,11 +156,7 @@ def _specs_for(recipe: Recipe) -> list[bytes]:
     if isinstance(recipe.id_or_factory, str):
         return [] if suite_of(recipe.id_or_factory) else [pack(find_spec(recipe.id_or_factory))]
     # A factory may make any id.
-    specs = []
-    for spec in list(gymnasium.registry.values()):
-        with contextlib.suppress(Unportable):
-            specs.append(pack(spec))
-    return specs
+    return pack_registry()
 
 
 def _end_all(workers: list[Worker], owner: int) -> None:

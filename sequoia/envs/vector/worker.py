@@ -50,7 +50,7 @@ def serve(parent: int, channel: int, lifeline: int, memory: int, start: int, sto
     # The parent keeps the time, since it can stop a copy wherever that hangs.
     copies = Copies(range(start, stop), None, progress_in(mmap.mmap(memory, PROGRESS_BYTES)))
     with contextlib.suppress(EOFError, ConnectionError):
-        _register(unpack(connection.recv_bytes()))
+        register_packed(unpack(connection.recv_bytes()))
         while True:
             connection.send_bytes(_answer(copies, connection.recv_bytes()))
     copies.close()
@@ -66,7 +66,16 @@ def _answer(copies: Copies, request: bytes) -> bytes:
         sys.stdout.flush()
 
 
-def _register(specs: list[bytes]) -> None:
+def pack_registry() -> list[bytes]:
+    """Pack Gymnasium's registrations, for a process that would not have them by itself."""
+    specs = []
+    for spec in list(gymnasium.registry.values()):
+        with contextlib.suppress(Unportable):
+            specs.append(pack(spec))
+    return specs
+
+
+def register_packed(specs: list[bytes]) -> None:
     for packed in specs:
         # One that does not load is missed only if it is asked for, and is reported then.
         with contextlib.suppress(Unportable):

@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.wrappers.vector import DictInfoToList, NormalizeObservation, NormalizeReward
 
 from sequoia.core.errors import UsageError
-from sequoia.core.nested import map_leaves
+from sequoia.core.nested import row_of
 
 Info = dict[str, Any]
 Step = tuple[Any, Any, Any, Any, Info]
@@ -72,11 +72,6 @@ class ResetOptions(Info):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
-
-
-def row_of(observations: Any, row: Any) -> Any:
-    """Return one environment's part of a batch of observations."""
-    return map_leaves(lambda values: values[row], observations)
 
 
 def reset_rows(env: VectorEnv, rows: np.ndarray, info: Info) -> tuple[Any, Info]:

@@ -11,10 +11,10 @@ from torch import Tensor
 from sequoia.core.devices import resolve_device
 from sequoia.core.errors import RunError, UsageError, shown
 from sequoia.envs.spaces import NamedParts, ObservationSpace, as_arrays, reward_space_of
+from sequoia.envs.vector.stacking import ARRAY_SPACES
 from sequoia.envs.wrappers.base import EnvWrapper, Seed
 from sequoia.envs.wrappers.same_step import Info, Step
 
-_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _REWARD_DTYPES: dict[torch.dtype, Any] = {torch.float32: np.float32, torch.float64: np.float64}
 
 
@@ -107,7 +107,7 @@ def as_action(given: Any, space: Space) -> Any:
 
 
 def _action_array(space: Space, given: Any) -> Any:
-    if not isinstance(space, _ARRAY_SPACES):
+    if not isinstance(space, ARRAY_SPACES):
         return given
     array = np.asarray(_without_tensors(given))
     if array.dtype.kind not in "biuf":
@@ -150,7 +150,7 @@ def _require_arrays(space: Space) -> None:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for part in space.values() if isinstance(space, spaces.Dict) else space:
             _require_arrays(part)
-    elif not isinstance(space, _ARRAY_SPACES):
+    elif not isinstance(space, ARRAY_SPACES):
         raise UsageError(
             f"Observations in {space} cannot be tensors. Use Box, Discrete, MultiDiscrete or "
             "MultiBinary, alone or within Dict and Tuple."

@@ -21,11 +21,9 @@ from sequoia.experiments.grid.options import WorkerOptions
 from sequoia.experiments.grid.outcome import Outcome
 from sequoia.experiments.grid.processes import LocalWorker
 from sequoia.experiments.grid.runs import GridRun, RunExtras
-from sequoia.experiments.interrupts import Interrupted
+from sequoia.experiments.interrupts import SECONDS_OF_ONE_REQUEST, Interrupted
 
 _SECONDS_BETWEEN_POLLS = 0.02
-# A supervisor may signal both a process and its group, which is one request.
-_SECONDS_OF_ONE_REQUEST = 0.1
 _MOST_ATTEMPTS = 3
 _ADVICE = "The same command goes on from here."
 
@@ -160,7 +158,7 @@ def _noting_signals() -> Iterator[list[int]]:
             received.append(number)
             with suppress(OSError):
                 os.write(2, b"\nLetting the runs save. A second signal stops now.\n")
-        elif time.monotonic() - heard_at > _SECONDS_OF_ONE_REQUEST:
+        elif time.monotonic() - heard_at > SECONDS_OF_ONE_REQUEST:
             raise Interrupted(_ADVICE, 128 + number)
 
     is_main = threading.current_thread() is threading.main_thread()

@@ -1,11 +1,11 @@
 """The cells and captions that every format for people shares."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sequoia.experiments.leaderboard.board import Board, Leaderboard, Row
 from sequoia.results.statistics import Interval
+from sequoia.results.units import decimals_to_show
 
 LEGEND = (
     "Mean and IQM are over seeds, with 95% bootstrap intervals. "
@@ -106,8 +106,7 @@ def decimals_for(board: Board) -> int:
     """Return the decimals that give the largest mean at least three digits."""
     if board.has_unit_scale:
         return 3
-    largest = max((abs(row.mean.estimate) for row in board.rows if row.mean), default=0)
-    return max(1, 2 - math.floor(math.log10(largest or 1)))
+    return decimals_to_show(row.mean.estimate for row in board.rows if row.mean)
 
 
 def rank_text(row: Row) -> str:

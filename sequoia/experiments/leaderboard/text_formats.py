@@ -4,7 +4,6 @@ import io
 import re
 from collections.abc import Iterator
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 
@@ -17,9 +16,10 @@ from sequoia.experiments.leaderboard.columns import (
     printable,
     tables_of,
 )
+from sequoia.results.summary import PLAIN_RULE
 
 # ASCII, which a file or terminal in any encoding can hold.
-_PLAIN_RULE = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
+
 _MARKDOWN_SYNTAX = re.compile(
     r"""[][\\`*<>|&$~#@]
     | (?<![^\W_])_ | _(?![^\W_])  # inside a word, an underscore is no emphasis
@@ -87,7 +87,7 @@ def _rows(columns: list[Column]) -> Iterator[tuple[str, ...]]:
 
 
 def _terminal_table(columns: list[Column]) -> str:
-    table = Table(box=_PLAIN_RULE, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = Table(box=PLAIN_RULE, show_edge=False, pad_edge=False, collapse_padding=True)
     for column in columns:
         table.add_column(column.heading, justify="left" if column.is_text else "right")
     for row in _rows(columns):

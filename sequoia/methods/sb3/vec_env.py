@@ -7,7 +7,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import Tensor
 
 from sequoia.core.errors import UsageError
-from sequoia.core.nested import map_leaves
+from sequoia.core.nested import row_of
 from sequoia.core.objects import Observations
 from sequoia.envs import GymDataLoader
 from sequoia.methods.sb3.actions import ActionAdapter
@@ -47,7 +47,7 @@ class SettingVecEnv(VecEnv):
             finals = self._observations(rewards.final_x)
             for row in np.flatnonzero(ended).tolist():
                 infos[row] = {
-                    "terminal_observation": _row_of(finals, row),
+                    "terminal_observation": row_of(finals, row),
                     "TimeLimit.truncated": not is_terminal[row],
                 }
         # A copy, since the agent adds its bootstrapped values in place.
@@ -88,7 +88,3 @@ def normalized(env: SettingVecEnv, observations: ObservationAdapter, hparams: SB
         gamma=hparams.gamma,
         norm_obs_keys=[VECTOR] if observations.has_images else None,
     )
-
-
-def _row_of(batch: Any, row: int) -> Any:
-    return map_leaves(lambda part: part[row], batch)
