@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from sequoia.methods.checking import check_method
+from sequoia.methods import check_method
 from sequoia.settings import IncrementalRLSetting
 from tests.helpers import ROOT
 

@@ -27,7 +27,7 @@ def leaderboard(arguments: list[str]) -> None:
 
     from sequoia.experiments.leaderboard import build_leaderboard
 
-    boards = build_leaderboard(given.folders, given.rank_by)
+    boards = build_leaderboard(given.folders, rank_by=given.rank_by)
     # First, so that a reader such as `head` cannot cut the writing short.
     paths = boards.write(given.output) if given.output else []
     print(boards.summary())

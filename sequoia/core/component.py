@@ -14,6 +14,7 @@ class Component:
     """The fields of a nested `HParams` dataclass become keywords, flags and keys in files."""
 
     HParams: ClassVar[type[Any]] = Options
+    hparams: Any
     #: Whether a run counts as untuned when its benchmark has no preset for this component.
     needs_tuning: ClassVar[bool] = True
     _other_arguments: dict[str, Any]
@@ -47,7 +48,7 @@ class Component:
         elif options:
             hparams_class: Any = type(hparams)
             hparams = hparams_class(**given_options(hparams) | options)
-        self.hparams: Any = hparams
+        self.hparams = hparams
 
     @classmethod
     def get_name(cls) -> str:

@@ -28,6 +28,15 @@ __all__ = [
 ]
 __getattr__ = lazy_exports(
     __name__,
-    dict.fromkeys(__all__, "wrappers")
-    | {"EnvDataset": "dataset", "GymDataLoader": "loader", "make_batched_env": "vector"},
+    {
+        "AddDoneToObservation": "wrappers.done",
+        "ConvertToFromTensors": "wrappers.tensors",
+        "EnvDataset": "dataset",
+        "GymDataLoader": "loader",
+        "MultiTaskEnvironment": "wrappers.multi_task",
+        "PixelObservationWrapper": "wrappers.pixels",
+        "SmoothTransitions": "wrappers.smooth",
+        "TypedObjectsWrapper": "wrappers.typed",
+        "make_batched_env": "vector",
+    },
 )

@@ -8,19 +8,15 @@ if TYPE_CHECKING:
     from sequoia.experiments.certify.measuring import certify_benchmark
     from sequoia.experiments.certify.text import certificate_text
     from sequoia.experiments.gifs import make_gifs
-    from sequoia.experiments.grid.running import GridResults, bench
+    from sequoia.experiments.grid.running import bench
     from sequoia.experiments.leaderboard import build_leaderboard
-    from sequoia.experiments.loading import Evaluation, evaluate_run, load_method
+    from sequoia.experiments.loading import evaluate_run, load_method
     from sequoia.experiments.loggers import LoggerMonitor
     from sequoia.experiments.run_folder import load_results, run_in_folder
-    from sequoia.experiments.sweep.results import SweepResults
     from sequoia.experiments.sweep.running import run_sweep
 
 __all__ = [
-    "Evaluation",
-    "GridResults",
     "LoggerMonitor",
-    "SweepResults",
     "bench",
     "build_leaderboard",
     "certificate_text",
@@ -37,10 +33,7 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
-        "Evaluation": "loading",
-        "GridResults": "grid.running",
         "LoggerMonitor": "loggers",
-        "SweepResults": "sweep.results",
         "bench": "grid.running",
         "build_leaderboard": "leaderboard",
         "certificate_text": "certify.text",

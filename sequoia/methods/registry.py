@@ -24,10 +24,10 @@ class Registry(Generic[Kind]):
         self._registered: dict[str, type[Kind]] = {}
 
     @overload
-    def register(self, component: Class, *, name: str | None = None) -> Class: ...
+    def register(self, component: Class, /, *, name: str | None = None) -> Class: ...
     @overload
-    def register(self, *, name: str | None = None) -> Callable[[Class], Class]: ...
-    def register(self, component: Any = None, *, name: str | None = None) -> Any:
+    def register(self, /, *, name: str | None = None) -> Callable[[Class], Class]: ...
+    def register(self, component: Any = None, /, *, name: str | None = None) -> Any:
         """Decorate a class to give it a name; by default its class name in lower case."""
 
         def register(component: Any) -> Any:

@@ -10,8 +10,7 @@ import torch
 from gymnasium import spaces
 
 from sequoia import Method, UsageError
-from sequoia.methods import PPO, RandomMethod
-from sequoia.methods.checking import check_method
+from sequoia.methods import PPO, RandomMethod, check_method
 from sequoia.settings import (
     ContinualRLSetting,
     IncrementalRLSetting,

@@ -1,6 +1,7 @@
 """Results with small numbers, whose metrics can be worked by hand."""
 
-from sequoia.results import BenchmarkRecord, Results, TrainingCurve
+from sequoia.results import Results
+from sequoia.results.records import BenchmarkRecord, TrainingCurve
 
 SCORES = [[1, 2, 3], [10, 4, 3], [6, 20, 9], [4, 23, 30]]
 

@@ -3,7 +3,8 @@
 import pytest
 
 from sequoia import UsageError
-from sequoia.results import Results, TrainingCurve
+from sequoia.results import Results
+from sequoia.results.records import TrainingCurve
 from tests.results.by_hand import benchmark, episodes, worked
 
 # Untrained, then after tasks 0, 1, 0 and 1.

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from sequoia.results import TrainingCurve, metrics
+from sequoia.results import metrics
+from sequoia.results.records import TrainingCurve
 from tests.results.by_hand import SCORES, benchmark, drawn, hidden, many, worked
 
 FROM_TASK_ROWS = ("forgetting", "backward_transfer", "zero_shot_forward_transfer")

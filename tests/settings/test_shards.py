@@ -201,7 +201,7 @@ def test_each_misuse_is_named():
         refused("has been split", train_env.send, train_env.action_space.sample())
         refused("has been split", train_env.reset)
         refused("stay with the Setting", pickle.dumps, shards)
-        refused("shard", shards.grant, 2, 1)
+        refused("index", shards.grant, 2, 1)
         refused("batches", shards.grant, 0, 0)
         refused("the most is 512", shards.grant, 0, 513)
 

@@ -13,8 +13,9 @@ from sequoia.core.errors import UsageError
 from sequoia.envs.adapter.limits import make_limited
 from sequoia.envs.adapter.per_task import EnvPerTask, Outline, select
 from sequoia.envs.vector.stacking import snapshot
-from sequoia.envs.wrappers import MultiTaskEnvironment, SmoothTransitions
+from sequoia.envs.wrappers.multi_task import MultiTaskEnvironment
 from sequoia.envs.wrappers.pixels import Camera
+from sequoia.envs.wrappers.smooth import SmoothTransitions
 
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 #: Meta-World's name, and Gymnasium-Robotics'.

@@ -15,7 +15,8 @@ from sequoia.envs.adapter.copies import CopyRecipe
 from sequoia.envs.family import EnvFamily, EnvRequest
 from sequoia.envs.scored import ScoredEnv, Step
 from sequoia.envs.spaces import observation_space_of
-from sequoia.envs.vector import make_batched_env
+from sequoia.envs.vector.env import BatchedCopies
+from sequoia.envs.vector.factories import Recipe
 from sequoia.envs.wrappers.masks import MaskReader
 
 
@@ -36,12 +37,8 @@ class GymnasiumEnv(ScoredEnv):
             scores=request.scores,
         )
         self._request, self._name = request, family.name
-        self._copies = make_batched_env(
-            recipe,
-            request.num_envs,
-            num_workers=request.num_workers,
-            timeout=request.timeout,
-            name=family.name,
+        self._copies = BatchedCopies(
+            Recipe(recipe, ()), request.num_envs, request.num_workers, request.timeout, family.name
         )
         self.render_fps = self._copies.metadata.get("render_fps")
         self._scores_success = recipe.reports_success

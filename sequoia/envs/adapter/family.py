@@ -23,10 +23,11 @@ from sequoia.envs.native import NATIVE_ENVS
 from sequoia.envs.scores import FirstEpisodes
 from sequoia.envs.suites import SUITES, suite_of
 from sequoia.envs.vector import name_of
-from sequoia.envs.wrappers import MultiTaskEnvironment, SmoothTransitions
 from sequoia.envs.wrappers.attributes import OwnAttributes
+from sequoia.envs.wrappers.multi_task import MultiTaskEnvironment
 from sequoia.envs.wrappers.physics import physics_of, sample_physics
 from sequoia.envs.wrappers.same_step import layers_of
+from sequoia.envs.wrappers.smooth import SmoothTransitions
 
 _PLAIN_OBSERVATIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _ACTIONS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete)

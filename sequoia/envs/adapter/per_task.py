@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from sequoia.envs.adapter.limits import make_limited
-from sequoia.envs.wrappers import MultiTaskEnvironment
+from sequoia.envs.wrappers.multi_task import MultiTaskEnvironment
 
 
 class Outline(NamedTuple):

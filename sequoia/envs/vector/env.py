@@ -26,10 +26,9 @@ def make_batched_env(
     id_or_factory: IdOrFactory,
     batch_size: int,
     wrappers: Sequence[EnvWrapper] = (),
-    num_workers: int | None = None,
     *,
+    num_workers: int | None = None,
     timeout: float | None = 60.0,
-    name: str | None = None,
 ) -> "BatchedCopies":
     """Return `batch_size` copies of an environment, as a vector that resets in the same step.
 
@@ -38,9 +37,8 @@ def make_batched_env(
     same for every count.
 
     A copy that raises, returns a reward or observation that is not finite, takes more than
-    `timeout` seconds over a step or reset, or loses its worker, closes the batch with a RunError
-    that calls the environment `name`. Without workers, the timeout can stop only Python code and
-    blocking calls, on the main thread.
+    `timeout` seconds over a step or reset, or loses its worker, closes the batch with a RunError.
+    Without workers, the timeout can stop only Python code and blocking calls, on the main thread.
     """
     batch_size = read_int("batch_size", batch_size)
     check_range("batch_size", batch_size, at_least=1)
@@ -53,11 +51,11 @@ def make_batched_env(
     if not isinstance(wrappers, Sequence) or not all(map(callable, wrappers)):
         raise UsageError(f"wrappers must be a list of callables, not {shown(wrappers)}.")
     recipe = Recipe(id_or_factory, tuple(wrappers))
-    return BatchedCopies(recipe, batch_size, num_workers, timeout, name or name_of(id_or_factory))
+    return BatchedCopies(recipe, batch_size, num_workers, timeout, name_of(id_or_factory))
 
 
 class BatchedCopies(VectorEnv):
-    """Copies of one environment. `make_batched_env` builds it."""
+    """Copies of one environment, which errors call `name`. See `make_batched_env`."""
 
     def __init__(
         self, recipe: Recipe, size: int, num_workers: int | None, timeout: float | None, name: str

@@ -44,6 +44,9 @@ class EnvWrapper(TwoForms, _GymnasiumWrapper):
     #: Whether the wrapper turns arrays into tensors, after which few wrappers can follow.
     gives_tensors = False
     takes_tensors = False
+    #: The number of environments; None for a single one, whose data has no rows.
+    batch_size: int | None
+    single_reward_space: Space
 
     @staticmethod
     def _base_for(given: Any) -> type:
@@ -63,8 +66,7 @@ class EnvWrapper(TwoForms, _GymnasiumWrapper):
             )
         self.is_vector = isinstance(env, VectorEnv)
         super().__init__(as_same_step(env) if self.is_vector else env)
-        #: The number of environments; None for a single one, whose data has no rows.
-        self.batch_size: int | None = env.num_envs if self.is_vector else None
+        self.batch_size = env.num_envs if self.is_vector else None
         self.single_reward_space = single_reward_space_of(env)
         self._next_seed: Seed = None
 

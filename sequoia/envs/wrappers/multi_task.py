@@ -28,6 +28,7 @@ class MultiTaskEnvironment(ScheduledWrapper):
         self,
         env: Any,
         task_schedule: Mapping[int, Task],
+        *,
         add_task_id_to_obs: bool = False,
         new_random_task_on_reset: bool = False,
     ) -> None:

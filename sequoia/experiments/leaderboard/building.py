@@ -29,7 +29,7 @@ _NOT_IN_TITLES = ("modified", "random_scores", "solved_scores", "environment")
 
 
 def build_leaderboard(
-    folders: str | Path | Iterable[str | Path], rank_by: str = RANKED_BY
+    folders: str | Path | Iterable[str | Path], *, rank_by: str = RANKED_BY
 ) -> Leaderboard:
     """Rank the runs found anywhere under one folder or several."""
     rank_by = resolve_name(rank_by, RANKING_METRICS, "metric to rank by")

@@ -6,7 +6,7 @@ from typing import Any
 
 from sequoia.core.names import fold
 from sequoia.experiments.option_defaults import WHERE_RUNNERS_RUN
-from sequoia.results import BenchmarkRecord
+from sequoia.results.records import BenchmarkRecord
 
 #: How and where a run was computed. Runs that differ only in these are seeds of one row.
 EXECUTION_OPTIONS = ("seed", "device", "backend", "num_workers", "env_timeout", "checkpoint_every")

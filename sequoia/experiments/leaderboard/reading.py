@@ -12,7 +12,8 @@ from sequoia.experiments.files import read_json
 from sequoia.experiments.leaderboard.added_options import fill_in_added_options
 from sequoia.experiments.leaderboard.identity import Identity, key_of
 from sequoia.experiments.leaderboard.runs import AbsentRun, FinishedRun, summarize
-from sequoia.results import BenchmarkRecord, Results
+from sequoia.results import Results
+from sequoia.results.records import BenchmarkRecord
 from sequoia.results.results import FORMAT_VERSION
 
 _RESULTS, _FAILURE, _CONFIG, _GRID = "results.json", "failure.json", "config.json", "grid.json"

@@ -1,5 +1,5 @@
 """Running a Method briefly on every Setting that it claims, and explaining what is wrong."""
 
-from sequoia.methods.checking.check import CheckedRun, CheckRecord, check_method
+from sequoia.methods.checking.check import check_method
 
-__all__ = ["CheckRecord", "CheckedRun", "check_method"]
+__all__ = ["check_method"]

@@ -30,6 +30,8 @@ class SB3Method(Method, target_setting=RLSetting):
     extra = "sb3"
     marks_checkpoints = True
     #: The agent's class in `stable_baselines3`, and the options that it takes as they are.
+    #: Stable-Baselines3's agent, once configured.
+    model: Any
     _algorithm: ClassVar[str]
     _plain_options: ClassVar[tuple[str, ...]]
 

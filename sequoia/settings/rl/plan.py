@@ -14,7 +14,7 @@ from sequoia.core.errors import NotApplicable, UsageError, shown
 from sequoia.core.method import Method
 from sequoia.core.options import as_json, options_as_json, read_option
 from sequoia.core.setting_options import DEFAULT_VALID_PERCENT, RLSettingOptions
-from sequoia.results import BenchmarkRecord
+from sequoia.results.records import BenchmarkRecord
 from sequoia.settings.rl.benchmarking import adopt_presets
 from sequoia.settings.rl.record import record_of
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sequoia.core.options import as_json
 from sequoia.core.setting_options import DEFAULT_VALID_PERCENT, TEST_EPISODES
-from sequoia.results import BenchmarkRecord
+from sequoia.results.records import BenchmarkRecord
 
 if TYPE_CHECKING:
     from sequoia.settings.rl.setting import RLSetting

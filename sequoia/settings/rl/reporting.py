@@ -8,7 +8,8 @@ from sequoia.core.options import as_json
 from sequoia.envs.scores import TrainingCurves
 from sequoia.envs.suites import extras_of
 from sequoia.envs.task_sources import TaskClock
-from sequoia.results import Results, TrainingCurve
+from sequoia.results import Results
+from sequoia.results.records import TrainingCurve
 from sequoia.settings.rl.plan import Plan
 from sequoia.settings.rl.tally import Tally
 

@@ -121,24 +121,24 @@ class Shards(Sequence[Shard]):
         """The steps of this run that were paid for, and that no receipt accounts for."""
         return self._ledger.lost_steps
 
-    def grant(self, shard: int, batches: int) -> Grant | None:
-        """Pay for `batches` batched steps of a shard, or for fewer as the budget ends.
+    def grant(self, index: int, batches: int) -> Grant | None:
+        """Pay for `batches` batched steps of shard `index`, or for fewer as the budget ends.
 
         Return None once nothing is left for that shard.
         """
-        shard, batches = read_int("shard", shard), read_int("batches", batches)
-        check_range("shard", shard, at_least=0, at_most=len(self) - 1)
+        index, batches = read_int("index", index), read_int("batches", batches)
+        check_range("index", index, at_least=0, at_most=len(self) - 1)
         check_range("batches", batches, at_least=1)
-        rows, left = self[shard].num_envs, self._ledger.budget.left or 0
-        held = sum(each.steps for each in self._ledger.open if each.shard == shard) // rows
+        rows, left = self[index].num_envs, self._ledger.budget.left or 0
+        held = sum(each.steps for each in self._ledger.open if each.shard == index) // rows
         if held + batches > MOST_UNSETTLED_STEPS:
             raise UsageError(
-                f"Shard {shard} would hold {held + batches:,} batched steps unsettled, and the "
+                f"Shard {index} would hold {held + batches:,} batched steps unsettled, and the "
                 f"most is {MOST_UNSETTLED_STEPS}. Give smaller grants, and settle them in turn."
             )
         for count in range(min(batches, left // rows), 0, -1):
             if self._can_be_spent(left - count * rows):
-                return self._ledger.sell(shard, count * rows)
+                return self._ledger.sell(index, count * rows)
         return None
 
     def settle(self, receipt: Receipt) -> None:

@@ -97,12 +97,12 @@ def test_a_worker_that_dies_is_reported(fault, how):
     )
 
 
-def test_a_worker_killed_between_steps_is_reported_under_the_given_name():
-    env = make_batched_env(Faulty, 2, num_workers=2, name="gearbox")
+def test_a_worker_killed_between_steps_is_reported():
+    env = make_batched_env(Faulty, 2, num_workers=2)
     env.reset()
     pids = env.call("pid")
     os.kill(pids[1], signal.SIGKILL)
-    with pytest.raises(RunError, match="gearbox failed at step 0: copy 1 was lost"):
+    with pytest.raises(RunError, match="Faulty failed at step 0: copy 1 was lost"):
         env.step([0, 0])
     assert not any(map(is_running, pids))
 

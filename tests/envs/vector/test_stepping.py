@@ -35,7 +35,7 @@ def test_five_copies_match_gymnasium(env_id, workers):
     theirs = SyncVectorEnv(
         [lambda: limit(gymnasium.make(env_id))] * 5, autoreset_mode=AutoresetMode.SAME_STEP
     )
-    ours = make_batched_env(env_id, 5, [limit], workers)
+    ours = make_batched_env(env_id, 5, [limit], num_workers=workers)
     assert (ours.batch_size, ours.num_workers) == (5, workers)
     assert ours.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
     assert ours.observation_space == theirs.observation_space
@@ -114,7 +114,7 @@ def test_wrappers_apply_in_order_and_nested_actions_reach_their_copy(workers):
         lambda env: TransformReward(env, lambda reward: reward * 10),
         lambda env: TransformAction(env, lambda action: action["push"], nested),
     ]
-    with make_batched_env("CartPole-v1", 3, wrappers, workers) as env:
+    with make_batched_env("CartPole-v1", 3, wrappers, num_workers=workers) as env:
         env.reset(seed=0)
         observations, rewards, *_ = env.step({"push": np.array([1, 0, 1])})
     assert rewards.tolist() == [20] * 3

@@ -11,6 +11,7 @@ from sequoia import UsageError
 from sequoia.envs import MultiTaskEnvironment, SmoothTransitions
 from tests.envs.wrappers.probes import VECTORS, Counter, counters, vector_of
 
+DRAWN_AND_LABELLED = {"add_task_id_to_obs": True, "new_random_task_on_reset": True}
 SCHEDULE = {5: {"bonus": 7.0}, 0: {}, 2: {"gain": 3.0}}
 
 
@@ -36,7 +37,9 @@ def test_a_key_takes_effect_after_that_many_steps_across_resets():
 @pytest.mark.parametrize("kind", VECTORS)
 def test_a_vector_counts_one_copys_steps_and_no_reset_step(kind):
     schedule = {**SCHEDULE, 6: lambda env: setattr(env.unwrapped, "gain", 10.0)}
-    with closing(MultiTaskEnvironment(counters(kind, (2, 3)), schedule, True)) as env:
+    with closing(
+        MultiTaskEnvironment(counters(kind, (2, 3)), schedule, add_task_id_to_obs=True)
+    ) as env:
         env.reset()
         steps = [env.step([0, 0]) for _ in range(7)]
         rewards = [[1, 1], [2, 2], [3, 9], [6, 3], [3, 6], [9, 10], [10, 10]]
@@ -49,7 +52,9 @@ def test_a_vector_counts_one_copys_steps_and_no_reset_step(kind):
 @pytest.mark.parametrize("kind", VECTORS)
 def test_each_row_draws_as_a_wrapped_copy_would(kind):
     def wrap(env):
-        return MultiTaskEnvironment(env, {0: {}, 1: {"gain": 2.0}, 2: {"gain": 3.0}}, True, True)
+        return MultiTaskEnvironment(
+            env, {0: {}, 1: {"gain": 2.0}, 2: {"gain": 3.0}}, **DRAWN_AND_LABELLED
+        )
 
     reference = counters("sync-SameStep", probe=lambda length: wrap(Counter(length)))
     with closing(wrap(counters(kind))) as env:
@@ -69,7 +74,9 @@ def test_each_row_draws_as_a_wrapped_copy_would(kind):
 
 def test_draws_follow_the_seed_and_leave_the_environments_stream_alone():
     def episodes(seed):
-        env = MultiTaskEnvironment(gymnasium.make("CartPole-v1"), {0: {}, 1: {}}, True, True)
+        env = MultiTaskEnvironment(
+            gymnasium.make("CartPole-v1"), {0: {}, 1: {}}, **DRAWN_AND_LABELLED
+        )
         return [env.reset(seed=None if each else seed)[0] for each in range(40)]
 
     labels = [[each["task_labels"] for each in episodes(seed)] for seed in (0, 0, 1)]

@@ -5,7 +5,8 @@ from dataclasses import asdict
 
 import numpy as np
 
-from sequoia.results import BenchmarkRecord, Results, TrainingCurve
+from sequoia.results import Results
+from sequoia.results.records import BenchmarkRecord, TrainingCurve
 
 RANDOM, SOLVED, STEPS = 20.0, 520.0, 1000
 #: Names that mean something to one of the formats.

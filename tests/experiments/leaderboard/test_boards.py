@@ -12,7 +12,7 @@ from scipy import stats
 from sequoia import Options, UsageError, option
 from sequoia.experiments.leaderboard import build_leaderboard, notes
 from sequoia.experiments.leaderboard.ranking import rank_ranges
-from sequoia.results import TrainingCurve
+from sequoia.results.records import TrainingCurve
 from sequoia.results.statistics import mean_interval
 from tests.experiments.leaderboard.made_runs import (
     RANDOM,
