@@ -37,7 +37,8 @@ def is_installed(extra: str) -> bool:
 
 def install_command(extra: str) -> str:
     """Return the command that installs an extra, in a clone: Sequoia is not on PyPI."""
-    return f'pip install ".[{extra}]"'
+    # Without -e, pip would replace the editable install of `make` with a copy that goes stale.
+    return f'pip install -e ".[{extra}]"'
 
 
 def require_extra(extra: str, needed_by: str) -> None:

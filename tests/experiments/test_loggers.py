@@ -112,7 +112,7 @@ def test_a_missing_or_unknown_logger_is_refused_before_training(tmp_path, monkey
     monkeypatch.setitem(sys.modules, "wandb", None)
     words = ["--setting", "continual_rl", "--method", "random", "--output", str(tmp_path)]
     assert main([*words, "--logger", "tensorboard", "wandb"]) == 2
-    assert 'pip install ".[wandb]"' in capsys.readouterr().err
+    assert 'pip install -e ".[wandb]"' in capsys.readouterr().err
     assert main([*words, "--logger", "tensorbord"]) == 2
     assert "'tensorboard'" in capsys.readouterr().err
     with pytest.raises(UsageError, match="Lightning logger, not 3"):

@@ -68,11 +68,11 @@ def test_without_extras_the_list_says_what_is_missing(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     assert main(["list"]) == main(["info", "atari-6-v1"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert 'minatar no pip install ".[minatar]"' in lines
+    assert 'minatar no pip install -e ".[minatar]"' in lines
     assert next(each for each in lines if each.startswith("cw10-v1")).endswith(
         "not certified metaworld (missing)"
     )
-    assert 'Extra: atari, not installed. In a clone, run: pip install ".[atari]"' in lines
+    assert 'Extra: atari, not installed. In a clone, run: pip install -e ".[atari]"' in lines
 
 
 @pytest.mark.usefixtures("no_extras")
@@ -89,7 +89,7 @@ def test_without_extras_the_list_says_what_is_missing(capsys, monkeypatch):
 )
 def test_a_missing_extra_gives_the_command_that_installs_it(flag, value, extra, capsys):
     assert main(["--setting", "incremental_rl", "--method", "ppo", flag, value]) == 2
-    assert f'pip install ".[{extra}]"' in capsys.readouterr().err
+    assert f'pip install -e ".[{extra}]"' in capsys.readouterr().err
 
 
 @needs_minigrid

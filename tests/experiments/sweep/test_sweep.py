@@ -181,7 +181,7 @@ def test_a_mistake_exits_2_and_leaves_nothing(capsys, flags, message):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    with pytest.raises(UsageError, match=r'pip install "\.\[sweep\]"'):
+    with pytest.raises(UsageError, match=r'pip install -e "\.\[sweep\]"'):
         sweep(1)
 
 

@@ -159,7 +159,7 @@ def test_options_that_cannot_work_are_named(options, match):
 def test_a_missing_extra_is_named_before_anything_is_written(capsys, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert main([*COMMAND, "--output", str(tmp_path / "run")]) == 2
-    assert 'pip install ".[ray]"' in capsys.readouterr().err
+    assert 'pip install -e ".[ray]"' in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
 
 
