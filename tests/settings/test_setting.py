@@ -279,3 +279,8 @@ def test_a_wrong_action_under_capture_stops_the_run():
 def test_bad_log_terms(terms, message):
     with pytest.raises(UsageError, match=message):
         small().apply(Scripted(lambda view, *_: view.log(**terms)))
+
+
+def test_a_task_that_does_not_fit_the_default_dataset_names_it():
+    with pytest.raises(UsageError, match=r"attribute 'g'.*No dataset is given, so it is CartPole"):
+        IncrementalRLSetting(train_task_schedule=[{"g": 5}])

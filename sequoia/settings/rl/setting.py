@@ -136,7 +136,12 @@ class RLSetting(RLSettingOptions, Setting):
         if means_unset(self.train_task_schedule):
             return None
         tasks, starts = split_schedule(self.train_task_schedule)
-        tasks = [self.family.read_task(task, index) for index, task in enumerate(tasks)]
+        try:
+            tasks = [self.family.read_task(task, index) for index, task in enumerate(tasks)]
+        except UsageError as error:
+            if self.dataset is not None or self.benchmark is not None:
+                raise
+            raise UsageError(f"{error} No dataset is given, so it is {DEFAULT_DATASET}.") from None
         return tasks if starts is None else dict(zip(starts, tasks, strict=True))
 
     def _check_eval_every(self, steps: int) -> None:
