@@ -39,7 +39,7 @@ class PackNet(Strategy):
             "The share of a task's steps that come after pruning.",
             at_least=0,
             at_most=1,
-            search=Range(0.1, 0.7),
+            search=Range(0.1, 0.9),
         )
 
     def configure(self) -> None:
