@@ -7,7 +7,7 @@ import re
 import pytest
 import yaml
 
-from sequoia import Method, Options, methods, settings
+from sequoia import Method, Options, __version__, methods, settings
 from sequoia.cli.main import main
 from sequoia.core.options import option_names
 from tests.helpers import ROOT
@@ -104,3 +104,8 @@ def test_every_command_is_listed(capsys):
 def test_a_command_keeps_its_flags(command, capsys):
     flags = re.findall(r"^  --(\w+)", help_of(command, capsys), re.MULTILINE)
     assert_as_listed(flags, LISTING["flags"][command])
+
+
+def test_the_command_tells_its_version(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"sequoia {__version__}\n"
