@@ -3,16 +3,20 @@
 import dataclasses
 import doctest
 import re
+import shlex
 
 import pytest
 
+from sequoia.cli.main import main
 from sequoia.core import loss, schedules
 from sequoia.core.options import option_names
 from sequoia.envs.native import NATIVE_ENVS
 from sequoia.methods import APPO, CLEAR, DQN, MAPO, MBPO, PPO, SAC, BaseMethod
 from sequoia.methods.off_policy.hparams import OffPolicyHParams
+from sequoia.methods.registry import METHODS
 from sequoia.methods.strategies.strategy import STRATEGIES
 from sequoia.settings import Benchmark, RLSetting
+from sequoia.settings.rl.plan import plan_run
 from tests.helpers import ROOT
 
 STRATEGY_OPTIONS = [option_names(STRATEGIES.find(name).HParams) for name in STRATEGIES.names()]
@@ -45,6 +49,7 @@ def test_the_readmes_example_keeps_its_first_task():
         ("own-method", lambda names: names["results"].env_steps["train"] == 2000),
         ("appo", lambda names: names["action"] in (0, 1)),
         ("off-policy", lambda names: names["results"].train_log[-1]["updates"] == 200),
+        ("results", lambda names: names["figure"].axes),
         ("capture", lambda names: names["total"] == 10),
         ("runs", lambda names: names["results"].env_steps["train"] == 200_000),
         ("wrappers", lambda names: names["observations"].task_labels.tolist() == [1] * 4),
@@ -53,6 +58,30 @@ def test_the_readmes_example_keeps_its_first_task():
 def test_each_pages_first_example_runs(page, holds, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert holds(run_first_example(f"docs/{page}.md"))
+
+
+def run_commands():
+    for page in PAGES:
+        # The suites' extras come only with the slow tests.
+        marks = [pytest.mark.slow] if page.stem == "suites" else []
+        commands = re.findall(r"^sequoia (--.*)", text_of(page).replace("\\\n", ""), re.MULTILINE)
+        for number, command in enumerate(commands):
+            yield pytest.param(command, id=f"{page.stem}-{number}", marks=marks)
+
+
+class Planned(Exception):
+    pass
+
+
+@pytest.mark.parametrize("command", list(run_commands()))
+def test_each_run_command_is_accepted(command, monkeypatch):
+    def stop_before_training(setting, method, *_, **__):
+        raise Planned(plan_run(setting, method))
+
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr("sequoia.cli.run.run_in_folder", stop_before_training)
+    with pytest.raises(Planned):
+        main(shlex.split(command, comments=True))
 
 
 @pytest.mark.parametrize("module", [loss, schedules])
@@ -93,3 +122,17 @@ def test_every_option_and_attribute_is_documented():
         assert [
             name for name in names if not re.search(rf"[`.]{name}`", text_of(f"docs/{page}.md"))
         ] == []
+
+
+def test_every_built_in_search_is_documented():
+    classes = {name: each.find(name) for each in (METHODS, STRATEGIES) for name in each.names()}
+    searched = {
+        f"{name}.{field.name}"
+        for name, component in classes.items()
+        if component.__module__.startswith("sequoia.")
+        for field in dataclasses.fields(component.HParams)
+        # One row covers every learning rate.
+        if field.metadata.get("search") and field.name not in ("lr", "learning_rate")
+    }
+    table = text_of("docs/sweep.md").partition("## Built-in searches")[2]
+    assert set(re.findall(r"`(\w+\.\w+)`", table)) == searched
