@@ -34,8 +34,6 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 perf: .venv/.all
-	$(BIN)/python -m perf.against_sb3
-	$(BIN)/python -m perf.memory
 	$(BIN)/python -m perf.scaling
 	$(BIN)/python -m perf.jobs
 	$(BIN)/python -m perf.leaderboard

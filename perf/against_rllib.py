@@ -4,22 +4,17 @@ RLlib pins another Gymnasium, so it gets an environment of its own, which the fi
 """
 
 import argparse
-import json
-import subprocess
-import sys
 from importlib import metadata
-from pathlib import Path
 from statistics import median
 
 import torch
 
+from perf.processes import peer_python, report_of
 from perf.runners import steps_per_second
 from sequoia.core.devices import describe_hardware, describe_versions
 from sequoia.methods import APPO
 from sequoia.settings import IncrementalRLSetting
 
-ROOT = Path(__file__).parent.parent
-PEER = ROOT / ".venv" / "peers" / "rllib"
 RUNNERS, ENVS, HORIZON, BATCH_FRAGMENTS = 2, 64, 32, 16
 TARGET_RATIO = 2
 #: Our dataset, backend and steps. The last steps Gymnasium's CartPole, as RLlib does.
@@ -30,26 +25,11 @@ OURS = {
 }
 
 
-def peer_python() -> Path:
-    python, installed = PEER / "bin" / "python", PEER / ".installed"
-    wanted = [f"ray[rllib]=={metadata.version('ray')}", "torch"]
-    if not installed.exists() or installed.read_text() != str(wanted):
-        print(f"Installing RLlib into {PEER.relative_to(ROOT)}.", flush=True)
-        subprocess.run([sys.executable, "-m", "venv", PEER], check=True)
-        pip = [python, "-m", "pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt"]
-        subprocess.run([*pip, *wanted], check=True)
-        installed.write_text(str(wanted))
-    return python
-
-
 def time_rllib(seconds: float) -> dict:
     work = {"runners": RUNNERS, "envs": ENVS, "horizon": HORIZON, "seconds": seconds}
     work["batch_steps"] = HORIZON * BATCH_FRAGMENTS
-    command = [peer_python(), "-m", "perf.rllib_appo", json.dumps(work)]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"RLlib failed:\n{done.stderr[-3000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+    python = peer_python("rllib", [f"ray[rllib]=={metadata.version('ray')}", "torch"])
+    return report_of("perf.rllib_appo", work, python)
 
 
 def time_ours(dataset: str, backend: str, steps: int, seed: int) -> dict:

@@ -1,83 +1,74 @@
-"""Time and memory against the number of tasks, on grid-100-v1, each run in a process of its own."""
+"""Training time and memory at ten times the steps, and at ten times the tasks."""
 
-import contextlib
-import resource
-import statistics
+import json
 import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
-from itertools import pairwise
-from multiprocessing import get_context
-from typing import Any
+from statistics import median
 
+from perf.processes import report_of
+from perf.reporting import exit_if_missed, print_machine, spread
+from perf.trainers.work import peak_mib
+from perf.training_clock import time_training
 from sequoia.methods import EWC, PPO, Clone
 from sequoia.settings import IncrementalRLSetting
-from sequoia.settings.monitor import Monitor
 
-UPDATES_PER_TASK, ROLLOUT = 5, 2048
-STRATEGIES = {"ewc, online": lambda: [EWC(online=True)], "clone": lambda: [Clone()]}
-
-
-class WatchedPPO(PPO):
-    """Notes the sizes of its test batches."""
-
-    test_rows: set[int]
-
-    def get_actions(self, observations: Any, action_space: Any) -> Any:
-        self.test_rows.add(observations.batch_size)
-        return super().get_actions(observations, action_space)
+ROUNDS, ROLLOUT = 3, 2048
+MOST_TIME_RATIO, MOST_GROWTH_MIB = 11, 10
+STRATEGIES = {"ppo": [], "ppo+ewc": [EWC], "ppo+clone": [Clone]}
+SENSORS = {"benchmark": "cartpole-sensors-v1", "train_steps_per_task": 40 * ROLLOUT}
+GRID = {"benchmark": "grid-100-v1", "train_steps_per_task": 5 * ROLLOUT, "nb_tasks": 10}
+#: A Method, a Setting's options, and the option that grows tenfold.
+CASES = [
+    ("ppo", SENSORS, "train_steps_per_task"),
+    ("ppo+ewc", GRID, "nb_tasks"),
+    ("ppo+clone", GRID, "nb_tasks"),
+]
 
 
-class StopAtFirstUpdate(Monitor):
-    def on_log(self, line: dict[str, Any]) -> None:
-        raise InterruptedError
-
-
-def setting_of(tasks: int) -> IncrementalRLSetting:
-    return IncrementalRLSetting(
-        benchmark="grid-100-v1",
-        nb_tasks=tasks,
-        train_steps_per_task=UPDATES_PER_TASK * ROLLOUT,
-        backend="compile",
-        device="cpu",
+def measure(name: str, options: dict) -> dict:
+    method = PPO(strategies=[strategy() for strategy in STRATEGIES[name]])
+    setting = IncrementalRLSetting(
+        **options, test_episodes_per_task=1, backend="compile", device="cpu"
     )
+    seconds, _ = time_training(setting, method)
+    state = sum(getattr(each, "nbytes", 0) for each in method.state_dict().values())
+    return {"seconds": seconds, "state_mib": state / 2**20, "peak_mib": peak_mib()}
 
 
-def compile_only(strategy: str, tasks: int) -> None:
-    with contextlib.suppress(InterruptedError):
-        method = PPO(strategies=STRATEGIES[strategy]())
-        setting_of(tasks).apply(method, monitors=[StopAtFirstUpdate()])
+def compare(name: str, small: dict, growing: str) -> list[str]:
+    sizes = small, small | {growing: 10 * small[growing]}
 
+    def turn() -> list[dict]:
+        return [report_of("perf.scaling", {"name": name, "options": each}) for each in sizes]
 
-def measure(strategy: str, tasks: int) -> str:
-    method = WatchedPPO(strategies=STRATEGIES[strategy]())
-    method.test_rows = set()
-    started = time.perf_counter()
-    results = setting_of(tasks).apply(method)
-    seconds = time.perf_counter() - started
-    # The median leaves out each task's first update, which follows a test and a consolidation.
-    last_tasks = results.train_log[-10 * UPDATES_PER_TASK :]
-    update = statistics.median(
-        b["wall_seconds"] - a["wall_seconds"] for a, b in pairwise(last_tasks)
-    )
-    state = sum(each.nbytes for each in method.state_dict().values() if hasattr(each, "nbytes"))
-    units_in_a_mib = 2**20 if sys.platform == "darwin" else 2**10
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / units_in_a_mib
-    return (
-        f"{strategy:<12}{tasks:>4} tasks  {1e6 * update / ROLLOUT:5.1f} us a step  "
-        f"state {state / 2**20:5.2f} MiB  peak {peak:.0f} MiB  "
-        f"test batches of {sorted(method.test_rows)}  run {seconds:.0f} s"
-    )
+    # Compiling has a time and a peak of its own.
+    for each in sizes:
+        short = each | {"train_steps_per_task": ROLLOUT}
+        report_of("perf.scaling", {"name": name, "options": short})
+    times, peaks = [], []
+    for options, reports in zip(
+        sizes, zip(*(turn() for _ in range(ROUNDS)), strict=True), strict=True
+    ):
+        seconds = [each["seconds"] for each in reports]
+        times.append(median(seconds))
+        peaks.append(median(each["peak_mib"] for each in reports))
+        print(
+            f"{name:<10}{options['benchmark']}, {growing} {options[growing]:,}: "
+            f"{spread(seconds, '.1f')} s, {times[-1] / times[0]:.1f}x, "
+            f"state {reports[0]['state_mib']:.2f} MiB, peak {peaks[-1]:.0f} MiB",
+            flush=True,
+        )
+    misses = [f"linear time in {growing} with {name}"] * (times[1] > MOST_TIME_RATIO * times[0])
+    grows = growing == "train_steps_per_task" and peaks[1] - peaks[0] > MOST_GROWTH_MIB
+    return misses + ["a peak memory that does not grow with the budget"] * grows
 
 
 def main() -> None:
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for strategy in STRATEGIES:
-            for tasks in (10, 100):
-                # Fills the compile cache, since compiling has a peak of its own.
-                pool.submit(compile_only, strategy, tasks).result()
-                print(pool.submit(measure, strategy, tasks).result(), flush=True)
+    print_machine()
+    exit_if_missed([miss for case in CASES for miss in compare(*case)])
 
 
 if __name__ == "__main__":
-    main()
+    if len(sys.argv) > 1:
+        print(json.dumps(measure(**json.loads(sys.argv[1]))))
+    else:
+        main()

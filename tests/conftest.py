@@ -13,6 +13,7 @@ torch.set_num_threads(1)
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH")])
 )
+os.environ.setdefault("SEQUOIA_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache"))
 
 
 def pytest_runtest_setup(item):

@@ -193,6 +193,16 @@ def test_a_reloaded_optimiser_is_refused():
         captured()
 
 
+def test_a_tensor_that_moves_in_memory_is_refused():
+    total = torch.zeros(4)
+    captured = capture(lambda: total.add_(1), backend="recorded", device="cpu")
+    captured(), captured()
+    total.share_memory_()
+    with pytest.raises(CaptureError, match="has moved in memory"):
+        captured()
+    assert total.tolist() == [2] * 4
+
+
 def test_batch_norm_statistics_gain_nothing_from_the_checks():
     layer, x = torch.nn.BatchNorm1d(1, momentum=0.5), torch.tensor([[1.0], [3.0]])
     capture(lambda: layer(x), backend="recorded")()
@@ -202,7 +212,7 @@ def test_batch_norm_statistics_gain_nothing_from_the_checks():
 @pytest.fixture
 def faulty_compiler(monkeypatch):
     """A compiler whose kernels do nothing."""
-    monkeypatch.setattr(backends, "compiled", lambda tape, device: lambda: None)
+    monkeypatch.setattr(backends, "compiled", lambda *_: lambda: None)
 
 
 def test_a_faulty_replay_fails_the_backend_that_was_asked_for(faulty_compiler):

@@ -16,6 +16,7 @@ from sequoia.settings import (
     MultiTaskRLSetting,
     TaskIncrementalRLSetting,
 )
+from sequoia.settings.monitor import Monitor
 from sequoia.settings.rl.tree import SETTINGS
 from tests.helpers import assert_same_state, on_gpu, small, without_times
 
@@ -75,6 +76,30 @@ def test_compiled_kernels_follow_the_eager_run(case, backend, device, monkeypatc
     for ours, theirs in zip(results.training_curves, eager.training_curves, strict=True):
         assert (ours.steps, ours.episodes) == (theirs.steps, theirs.episodes)
         assert ours.mean_returns == pytest.approx(theirs.mean_returns, rel=1e-3)
+
+
+def test_compiled_code_serves_other_tasks_seeds_budgets_and_schedules():
+    # The shapes are those of a case above, so that this compiles little or nothing.
+    options = SHORT | {"normalize_observations": True}
+    common = {"dataset": "CartPole-v1", "nb_tasks": 3, "backend": "compile", "device": "cpu"}
+    small(ContinualRLSetting, train_steps_per_task=32, **common).apply(PPO(**options))
+
+    builds, monitor = [], Monitor()
+    monitor.on_compile = lambda: builds.append("compiled")
+    other = small(ContinualRLSetting, train_steps_per_task=96, seed=7, **common)
+    results = other.apply(
+        PPO(**options | {"lr": 0.01, "clip": "cosine(0.3,0)"}), monitors=[monitor]
+    )
+    assert (results.backend, builds) == ("compile", [])
+
+
+def test_a_task_switch_captures_nothing_anew(monkeypatch):
+    tapes, interpreted = [], backends.interpreted
+    monkeypatch.setattr(
+        backends, "interpreted", lambda tape: tapes.append(tape) or interpreted(tape)
+    )
+    run(TaskIncrementalRLSetting, "CartPole-v1", {"multihead": True}, "recorded")
+    assert len(tapes) == 3  # The rollout, GAE and a gradient step.
 
 
 @pytest.mark.parametrize("dropped", ["masked_fill_", "index_add_"])

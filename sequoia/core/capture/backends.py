@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from sequoia.core.capture.rewrites import rewrite_for_cpu
+from sequoia.core.capture.cpu import compile_for_cpu
 from sequoia.core.capture.rules import CaptureError
 from sequoia.core.capture.tape import Tape
 
@@ -15,10 +15,6 @@ Replay = Callable[[], None]
 
 # Inductor 2.13's rewrite of `weight.add_(a @ b, alpha=-lr)`, which is SGD's step, loses the alpha.
 _OPTIONS: dict[str, Any] = {"pattern_matcher": False}
-_CPU_OPTIONS: dict[str, Any] = {
-    # Calling each small kernel from Python would cost as much as running it.
-    "cpp_wrapper": True,
-}
 # Tuning at compile time runs kernels on made-up integers, which may index out of bounds.
 _GPU_OPTIONS: dict[str, Any] = {"triton.autotune_at_compile_time": False}
 
@@ -28,27 +24,13 @@ def interpreted(tape: Tape) -> Replay:
     return _bound(fx.GraphModule({}, tape.graph).forward, tape)
 
 
-def compiled(tape: Tape, device: torch.device) -> Replay:
+def compiled(tape: Tape, device: torch.device, on_build: Callable[[], None]) -> Replay:
     """Compile the whole tape, backward pass and optimiser included, with torch's Inductor."""
-    from torch import _inductor
-
-    graph = copy.deepcopy(tape.graph)
-    if device.type == "cpu":
-        rewrite_for_cpu(graph)
-    module = fx.GraphModule({}, graph)
-    options = _OPTIONS | (_CPU_OPTIONS if device.type == "cpu" else _GPU_OPTIONS)
     try:
-        examples: list[Any] = [*tape.inputs, *(draw() for draw in tape.draws)]
-        with torch.no_grad():
-            # torch.compile without its Python front end, which a tape has no use for. Unlike
-            # _inductor.compile, this entry keeps its work in the on-disk cache.
-            kernels = _inductor.standalone_compile(
-                module,
-                examples,
-                dynamic_shapes="from_example_inputs",
-                options={"config_patches": options},
-            )
-        return _bound(kernels, tape)
+        if device.type == "cpu":
+            return compile_for_cpu(tape, _OPTIONS, on_build)
+        on_build()
+        return _compile_for_gpu(tape)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise CaptureError(f"compiling it failed ({type(error).__name__}: {reason})") from error
@@ -107,6 +89,22 @@ class _GraphReplay:
 
     def __call__(self) -> None:
         self._graph.replay()
+
+
+def _compile_for_gpu(tape: Tape) -> Replay:
+    from torch import _inductor
+
+    examples: list[Any] = [*tape.inputs, *(draw() for draw in tape.draws)]
+    with torch.no_grad():
+        # torch.compile without its Python front end, which a tape has no use for. Unlike
+        # _inductor.compile, this entry keeps its work in the on-disk cache.
+        kernels = _inductor.standalone_compile(
+            fx.GraphModule({}, copy.deepcopy(tape.graph)),
+            examples,
+            dynamic_shapes="from_example_inputs",
+            options={"config_patches": _OPTIONS | _GPU_OPTIONS},
+        )
+    return _bound(kernels, tape)
 
 
 def _bound(run: Callable[..., Sequence[Tensor]], tape: Tape) -> Replay:

@@ -11,7 +11,7 @@ import torch
 from sequoia.core.capture import backends
 from sequoia.core.capture.checks import check_rare_states, check_replay, outcome_of, record_again
 from sequoia.core.capture.choice import check_backend, choose_backend, compiling_pays
-from sequoia.core.capture.python_state import Variable, variables_of
+from sequoia.core.capture.python_state import Watch, variables_of
 from sequoia.core.capture.rules import CaptureError
 from sequoia.core.capture.tape import Tape, is_recording, record
 from sequoia.core.devices import resolve_device
@@ -57,6 +57,10 @@ class Capturer:
         """The backend that ran; after a fallback, each that ran, joined by `+`."""
         return "+".join(sorted(self.backends_used)) or "eager"
 
+    def tell_of_compiling(self) -> None:
+        for listener in self.compile_listeners:
+            listener()
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "backend": self.backend,
@@ -93,9 +97,10 @@ class Captured:
         self._uncaptured = backends.repeated(function, repeat)
         self._calls = self._mismatches = 0
         self._checked_in_phase = capturer.phase
-        self._watched: list[Variable] = []
+        self._watch = Watch([])
         self._harmless: set[tuple[int, object]] = set()
         self._tape: Tape | None = None
+        self._addresses: list[int] = []
         self._single_replay: backends.Replay
         self._replay: backends.Replay
 
@@ -103,6 +108,10 @@ class Captured:
         if is_recording():
             return self._uncaptured()
         self._calls += 1
+        if self._tape is not None and self._tape.addresses() != self._addresses:
+            # Kernels and CUDA graphs hold bare addresses, and would write to freed memory.
+            moved = "one of its tensors has moved in memory, as resize_ and share_memory_ make it"
+            raise CaptureError(self._cannot_run(CaptureError(moved)))
         if self.backend != "eager" and self._is_due_a_check():
             self._prepare()
         self._capturer.backends_used.add(self.backend)
@@ -123,7 +132,7 @@ class Captured:
             or self._calls in _RECHECKED_CALLS
             or self._mismatches > 0
             or self._checked_in_phase != self._capturer.phase
-            or any(each.read() is not each.value and each.has_changed() for each in self._watched)
+            or self._watch.sees_change()
         )
 
     def _prepare(self) -> None:
@@ -139,12 +148,9 @@ class Captured:
             self._capturer.seconds += time.perf_counter() - started
         # A variable that changed and left the tape the same is a counter or the like. Watching it
         # would mean a recording at every call.
-        self._harmless |= {each.key for each in self._watched if each.has_changed()}
-        self._watched = [
-            each
-            for each in variables_of(self._function, opaque=(Captured, Capturer))
-            if each.key not in self._harmless
-        ]
+        self._harmless |= {each.key for each in self._watch.variables if each.has_changed()}
+        variables = variables_of(self._function, opaque=(Captured, Capturer))
+        self._watch = Watch([each for each in variables if each.key not in self._harmless])
         self._checked_in_phase = self._capturer.phase
 
     def _build(self) -> None:
@@ -168,7 +174,7 @@ class Captured:
             self.backend = "eager"
         else:
             tape.drop_copies()
-            self._tape, self._replay = tape, replay
+            self._tape, self._replay, self._addresses = tape, replay, tape.addresses()
 
     def _checked_kernels(self, tape: Tape, reference: Tape) -> backends.Replay:
         def checked(replay: backends.Replay) -> backends.Replay:
@@ -176,11 +182,9 @@ class Captured:
             check_rare_states(replay, tape, self._function)
             return replay
 
-        if self._capturer.compiles:
-            for listener in self._capturer.compile_listeners:
-                listener()
+        if (capturer := self._capturer).compiles:
             try:
-                return checked(backends.compiled(tape, self._capturer.device))
+                return checked(backends.compiled(tape, capturer.device, capturer.tell_of_compiling))
             except CaptureError as error:
                 if self.backend == "compile":
                     raise

@@ -2,9 +2,11 @@
 
 import functools
 import inspect
+import operator
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import compress
 from types import CellType
 from typing import Any
 
@@ -28,6 +30,20 @@ class Variable:
 
     def has_changed(self) -> bool:
         return not _are_same(self.read(), self.value)
+
+
+class Watch:
+    """Tells whether any of some variables has changed, cheaply enough to ask before each call."""
+
+    def __init__(self, variables: list[Variable]) -> None:
+        self.variables = variables
+        self._reads = [each.read for each in variables]
+        self._values = [each.value for each in variables]
+
+    def sees_change(self) -> bool:
+        # All of the usual case runs in C.
+        replaced = map(operator.is_not, map(operator.call, self._reads), self._values)
+        return any(map(Variable.has_changed, compress(self.variables, replaced)))
 
 
 def _are_same(first: Any, second: Any) -> bool:

@@ -35,6 +35,9 @@ class SavedState:
             whole.set_(tensor.untyped_storage())
             self._buffers[storage_key(tensor)] = (whole, whole.clone())
 
+    def has_buffer(self, key: int) -> bool:
+        return key in self._buffers
+
     def save_generator(self, generator: torch.Generator) -> None:
         key = generator_key(generator)
         if key not in self._generators:

@@ -69,6 +69,9 @@ class Tape:
     result: Any = None
     outputs: list[Tensor] = field(default_factory=list)
 
+    def addresses(self) -> list[int]:
+        return list(map(Tensor.data_ptr, self.inputs + self.outputs))
+
     def drop_copies(self) -> None:
         """Free the copies of buffers that only the first checks need."""
         self.outcome = []
@@ -103,7 +106,16 @@ def record(function: Callable[[], Any]) -> Tape:
     return tape
 
 
-class _Recorder(TorchDispatchMode):
+class Listener(TorchDispatchMode):
+    """Hears of aten calls."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Or the first recording would import Dynamo, which takes longer than a short run.
+        return False
+
+
+class _Recorder(Listener):
     def __init__(self) -> None:
         super().__init__()
         self.tape = Tape()
@@ -124,8 +136,9 @@ class _Recorder(TorchDispatchMode):
             with self:
                 kept = torch.rand_like(args[0]) >= args[1]
                 return args[0] * kept * (1 / (1 - args[1]) if args[1] < 1 else 0), kept
-        refuse_uncapturable(op, args, _tensors_in((args, kwargs)))
-        node_args, node_kwargs = pytree.tree_map_only(Tensor, self._node_of, (args, kwargs))
+        refuse_uncapturable(op, args, tensors_in((args, kwargs)))
+        node_args = tuple(map(self._with_nodes, args))
+        node_kwargs = {name: self._with_nodes(each) for name, each in kwargs.items()}
         for tensor in _written_by(op, args, kwargs):
             if storage_key(tensor) in self._outside_storages:
                 self.tape.saved.save_buffer(tensor)
@@ -155,6 +168,11 @@ class _Recorder(TorchDispatchMode):
         self._draw_nodes.append(self.tape.graph.placeholder(f"draw_{len(self._draw_nodes)}"))
         return self._draw_nodes[-1]
 
+    def _with_nodes(self, argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return [self._with_nodes(each) for each in argument]
+        return self._node_of(argument) if isinstance(argument, Tensor) else argument
+
     def _node_of(self, tensor: Tensor) -> fx.Node:
         if tensor in self._nodes:
             return self._nodes[tensor]
@@ -183,13 +201,13 @@ class _Recorder(TorchDispatchMode):
         tape = self.tape
         if not all(isinstance(leaf, Tensor | None) for leaf in pytree.tree_leaves(result)):
             raise CaptureError("it must return None, or tensors in tuples, lists and dicts")
-        tape.graph.output(tuple(self._node_of(tensor) for tensor in _tensors_in(result)))
+        tape.graph.output(tuple(self._node_of(tensor) for tensor in _tensors_returned(result)))
         for placeholder in reversed([*self._input_nodes.values(), *self._draw_nodes]):
             first = next(iter(tape.graph.nodes))
             if first is not placeholder:
                 first.prepend(placeholder)
         tape.result = pytree.tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), result)
-        tape.outputs = _tensors_in(tape.result)
+        tape.outputs = _tensors_returned(tape.result)
         tape.outcome = tape.saved.outcome(tape.outputs)
 
     def refuse_kept_tensors(self) -> None:
@@ -210,8 +228,18 @@ class _Recorder(TorchDispatchMode):
             )
 
 
-def _tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+def tensors_in(tree: Any) -> list[Tensor]:
+    """List the tensors in an aten call's arguments or results. pytree takes ten times as long."""
+    if isinstance(tree, Tensor):
+        return [tree]
+    if isinstance(tree, list | tuple | dict):
+        parts = tree.values() if isinstance(tree, dict) else tree
+        return [tensor for part in parts for tensor in tensors_in(part)]
+    return []
+
+
+def _tensors_returned(result: Any) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, Tensor)]
 
 
 def _written_by(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
@@ -221,4 +249,4 @@ def _written_by(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> list[Tenso
         undeclared = argument.name in ("running_mean", "running_var")
         if undeclared or (argument.alias_info is not None and argument.alias_info.is_write):
             written.append(args[position] if position < len(args) else kwargs.get(argument.name))
-    return _tensors_in(written)
+    return tensors_in(written)

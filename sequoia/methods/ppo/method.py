@@ -1,7 +1,6 @@
 """PPO as a Method."""
 
 import math
-from typing import Any
 
 from gymnasium import Space
 from torch import Tensor
@@ -12,7 +11,6 @@ from sequoia.core.errors import UsageError
 from sequoia.core.objects import Observations
 from sequoia.envs import GymDataLoader
 from sequoia.methods.learner_method import LearnerMethod
-from sequoia.methods.models.distributions import Distribution
 from sequoia.methods.ppo.agent import Agent
 from sequoia.methods.ppo.hparams import PPOHParams
 from sequoia.methods.ppo.iteration import Iteration
@@ -26,6 +24,7 @@ class PPO(LearnerMethod, target_setting=RLSetting):
 
     HParams = PPOHParams
     hparams: PPOHParams
+    agent: Agent
     preferred_batch_size = 64
     marks_checkpoints = True
 
@@ -65,22 +64,6 @@ class PPO(LearnerMethod, target_setting=RLSetting):
     def get_actions(self, observations: Observations, action_space: Space) -> Tensor:
         with cpu_threads(self._useful_threads()):
             return self.agent.strategies.test_actions(observations, self._test_choice)
-
-    def dormant_share(self, observations: Observations) -> float | None:
-        return self.agent.strategies.dormant_share(observations)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the weights, optimiser, normalisers, schedule clock, streams and strategies."""
-        return self.agent.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load a state in place, so that captured functions go on from it. Configure first."""
-        self.agent.load_state_dict(state)
-
-    def _test_choice(self, policy: Distribution) -> Tensor:
-        return (
-            policy.mode() if self.hparams.deterministic else policy.sample(self.agent.test_random)
-        )
 
     def _useful_threads(self) -> int:
         return self.agent.optimizer.useful_threads(self._rollout_steps // self.hparams.minibatches)

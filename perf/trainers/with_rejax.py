@@ -1,0 +1,81 @@
+"""rejax's PPO, with all updates between two tests in one compiled loop."""
+
+import math
+import os
+import time
+
+import jax
+import optax
+import rejax
+from rejax.evaluate import evaluate
+
+from perf.trainers.work import (
+    EPOCHS,
+    LEARNING_RATE,
+    MINIBATCHES,
+    TEST_EPISODES,
+    WARM_UP_UPDATES,
+    Timing,
+    Work,
+    serve,
+    stop_if_solved,
+)
+
+
+def train(work: Work, cores: int) -> Timing:
+    if hasattr(os, "sched_setaffinity"):
+        # XLA starts a thread for each core that it may use.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    # By default it would leave small programs out of its cache.
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    ppo = rejax.PPO.create(
+        env="CartPole-v1",
+        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
+        num_envs=work.envs,
+        num_steps=work.horizon,
+        num_epochs=EPOCHS,
+        num_minibatches=MINIBATCHES,
+        learning_rate=optax.linear_schedule(LEARNING_RATE, 0, work.updates * EPOCHS * MINIBATCHES),
+        ent_coef=0.0,
+        max_grad_norm=0.5,
+        normalize_rewards=True,
+    )
+
+    def update(state, times):
+        return jax.lax.fori_loop(0, times, lambda _, each: ppo.train_iteration(each), state)
+
+    @jax.jit
+    def test(weights, key):
+        def likeliest(x, _):
+            return ppo.actor.apply(weights, x[None], method="_action_dist").mode()[0]
+
+        return evaluate(likeliest, key, ppo.env, ppo.env_params, TEST_EPISODES)[1].mean()
+
+    @jax.jit
+    def first_state(key):
+        # Its reward statistics start as integers, and an update makes them floats.
+        state = ppo.init_state(key)
+        floats = jax.tree.map(jax.numpy.float32, state.rew_rms_state)
+        return state.replace(rew_rms_state=floats)
+
+    started = time.perf_counter()
+    # An argument, so that one compiled program serves every seed.
+    key = jax.random.PRNGKey(work.seed)
+    state = first_state(key)
+    compiled = jax.jit(update).lower(state, 1).compile()
+    compile_seconds = time.perf_counter() - started
+    if work.test_every:
+        for done in range(work.test_every, work.updates + 1, work.test_every):
+            state = compiled(state, work.test_every)
+            stop_if_solved(float(test(state.actor_ts.params, key)), done * work.rollout)
+        return Timing(math.nan, compile_seconds, float(test(state.actor_ts.params, key)))
+
+    state = jax.block_until_ready(compiled(state, WARM_UP_UPDATES))
+    updates, started = work.updates - WARM_UP_UPDATES, time.perf_counter()
+    state = jax.block_until_ready(compiled(state, updates))
+    speed = updates * work.rollout / (time.perf_counter() - started)
+    return Timing(speed, compile_seconds, float(test(state.actor_ts.params, key)))
+
+
+if __name__ == "__main__":
+    serve(train)

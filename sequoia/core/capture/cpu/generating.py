@@ -1,0 +1,86 @@
+"""Having Inductor write a graph's kernels, and building them into one library.
+
+Only this module and the rewrites import the compiler, which takes seconds.
+"""
+
+import ast
+import shutil
+from pathlib import Path
+from typing import Any, NoReturn
+from unittest import mock
+
+import torch
+from torch import Tensor, fx
+from torch._inductor import config
+from torch._inductor.codecache import CppCodeCache
+from torch._inductor.graph import GraphLowering
+
+from sequoia.core.capture.cpu.cache import CONSTANTS, LIBRARY, PLAN
+from sequoia.core.capture.cpu.rewrites import rewrite
+
+_OPTIONS: dict[str, Any] = {
+    # The plan is to be one plain Python function, written anew.
+    "cpp_wrapper": False,
+    "graph_partition": False,
+    "fx_graph_cache": False,
+    # Nothing may be chosen by timing, or two builds could round differently.
+    "max_autotune": False,
+    "max_autotune_gemm": False,
+    # A vector's masked loads cost more than the two or three plain ones that they stand for.
+    "cpp.enable_loop_tail_vec": False,
+}
+
+_PREAMBLE = """\
+#include <torch/csrc/inductor/cpp_prefix.h>
+extern "C" void* PyExc_RuntimeError;
+extern "C" void PyErr_SetString(void*, const char*);
+"""
+# Takes its addresses as one array, and turns a failed bounds check into Python's exception.
+_ENTRY = """
+extern "C" void {name}(void** addresses) {{
+    try {{ {name}_body({arguments}); }}
+    catch (const std::exception& error) {{ PyErr_SetString(PyExc_RuntimeError, error.what()); }}
+}}
+"""
+
+
+class _Written(BaseException):
+    """Leaves Inductor once it has written its code, past its handlers of errors."""
+
+
+def build(graph: fx.Graph, arguments: list[Tensor], options: dict[str, Any], folder: Path) -> None:
+    """Write the kernels' library, the plan that calls them, and its constants into `folder`."""
+    rewrite(graph)
+    with config.patch(options | _OPTIONS):
+        code, constants = _code_of(fx.GraphModule({}, graph), arguments)
+        statements = ast.parse(code).body
+        kernels = "".join(map(_kernel_in, statements))
+        shutil.copyfile(CppCodeCache.load(_PREAMBLE + kernels)._name, folder / LIBRARY)
+    (plan,) = (each for each in statements if getattr(each, "name", None) == "call")
+    (folder / PLAN).write_text(ast.unparse(plan), encoding="utf-8")
+    torch.save(constants, folder / CONSTANTS)
+
+
+def _code_of(module: fx.GraphModule, arguments: list[Any]) -> tuple[str, dict[str, Tensor]]:
+    def write(lowering: GraphLowering) -> NoReturn:
+        raise _Written(lowering.codegen()[0].value, dict(lowering.constants))
+
+    try:
+        # Inductor would go on to build each kernel as an extension module of its own.
+        with mock.patch.object(GraphLowering, "compile_to_module", write), torch.no_grad():
+            torch._inductor.compile(module, arguments)
+    except _Written as written:
+        return written.args
+    # It writes no code for a graph with nothing to do.
+    return "def call(args): return ()", {}
+
+
+def _kernel_in(statement: ast.stmt) -> str:
+    """Return the C++ of the kernel that a statement defines, if it defines one."""
+    match statement:
+        case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(attr="cpp_pybinding"), given)):
+            types, source = map(ast.literal_eval, given)
+            body = source.replace(" kernel(", f" {name}_body(", 1)
+            casts = ", ".join(f"({each})addresses[{index}]" for index, each in enumerate(types))
+            return body + _ENTRY.format(name=name, arguments=casts)
+    return ""
