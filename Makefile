@@ -5,6 +5,8 @@ GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 
 RETENTION := $(addprefix ppo+,ewc mas l2 clone agem packnet)
 PLASTICITY := $(addprefix ppo+,l2_init shrink_perturb redo reset)
+MEASUREMENTS := against_peers first_solve stages strategies scaling \
+	off_policy runners against_rllib suites jobs leaderboard
 
 .PHONY: run test test-slow lint perf gpu-check baselines
 
@@ -14,9 +16,9 @@ run: .venv/.run
 
 baselines: .venv/.run
 	$(BIN)/sequoia bench --setting incremental_rl task_incremental_rl --benchmark cartpole-sensors-v1 \
-		--method ppo $(RETENTION) $(PLASTICITY) --seeds 5 --output runs/baselines/sensors $(ARGS)
+		--method ppo $(RETENTION) $(PLASTICITY) --seeds 10 --output runs/baselines/sensors $(ARGS)
 	$(BIN)/sequoia bench --setting incremental_rl --benchmark cartpole-offsets-v1 \
-		--method ppo $(PLASTICITY) --seeds 5 --output runs/baselines/offsets $(ARGS)
+		--method ppo $(PLASTICITY) --seeds 10 --output runs/baselines/offsets $(ARGS)
 	$(BIN)/sequoia leaderboard runs/baselines/sensors --output runs/baselines/sensors_board
 	$(BIN)/sequoia leaderboard runs/baselines/offsets --output runs/baselines/offsets_board \
 		--rank_by learning_curve_area
@@ -33,14 +35,11 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A missed target fails the whole, but only after the other measurements.
 perf: .venv/.all
-	$(BIN)/python -m perf.scaling
-	$(BIN)/python -m perf.jobs
-	$(BIN)/python -m perf.leaderboard
-	$(BIN)/python -m perf.suites
-	$(BIN)/python -m perf.off_policy
-	$(BIN)/python -m perf.runners
-	$(BIN)/python -m perf.against_rllib
+	@failed=; for name in $(MEASUREMENTS); do \
+		echo "== perf.$$name"; $(BIN)/python -m perf.$$name || failed="$$failed $$name"; \
+	done; test -z "$$failed" || { echo "Failed or missed a target:$$failed"; exit 1; }
 
 gpu-check:
 	$(GPU_PYTHON) -m pytest -q -m gpu $(ARGS)

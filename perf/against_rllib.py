@@ -7,11 +7,9 @@ import argparse
 from importlib import metadata
 from statistics import median
 
-import torch
-
 from perf.processes import peer_python, report_of
+from perf.reporting import print_machine, spread
 from perf.runners import steps_per_second
-from sequoia.core.devices import describe_hardware, describe_versions
 from sequoia.methods import APPO
 from sequoia.settings import IncrementalRLSetting
 
@@ -53,7 +51,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies each run's length")
     arguments = parser.parse_args()
-    print(describe_hardware(torch.device("cpu")), describe_versions(), sep="\n")
+    print_machine()
     runs: dict[str, list[dict]] = {name: [] for name in ("RLlib", *OURS)}
     for seed in range(arguments.rounds):
         runs["RLlib"].append(time_rllib(40 * arguments.scale))
@@ -65,7 +63,7 @@ def main() -> None:
     for name, figures in runs.items():
         speeds = [each["sampled"] for each in figures]
         print(
-            f"{name:<20}{median(speeds):9,.0f} steps/s ({min(speeds):,.0f} to {max(speeds):,.0f})"
+            f"{name:<20}{spread(speeds):>29} steps/s"
             f"  {median(speeds) / baseline:.1f}x"
             f"  trained {median(each['trained'] for each in figures):,.0f}/s"
             f"  returns {[round(each['return']) for each in figures]}"

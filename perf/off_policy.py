@@ -10,7 +10,8 @@ from statistics import median
 import stable_baselines3
 import torch
 
-from sequoia.core.devices import cpu_threads, describe_hardware, describe_versions
+from perf.reporting import exit_if_missed, print_machine, spread
+from sequoia.core.devices import cpu_threads
 from sequoia.methods import DQN, SAC
 from sequoia.settings import IncrementalRLSetting
 
@@ -20,14 +21,15 @@ STARTS, UNTIMED = 256, 512
 #: Each width's timed updates, and the ratio that we aim for.
 SIZES = {64: (640, 2.0), 256: (320, 1.4)}
 DATASETS = {"sac": "Pendulum-v1", "dqn": "CartPole-v1"}
+# Stable-Baselines3's DQN has no double Q-learning, which takes one more forward pass.
+VARIANTS = {"sac": {"sac": {}}, "dqn": {"dqn": {}, "dqn, not double": {"double": False}}}
 
 
-def time_ours(name: str, width: int, updates: int, seed: int) -> float:
+def time_ours(name: str, width: int, updates: int, seed: int, **own: object) -> float:
     options = {"hidden": (width, width), "batch": BATCH, "horizon": HORIZON, "envs": 1}
     options |= {"updates_per_step": 1, "warmup_steps": STARTS, "log_every": 64}
     options |= {"normalize_observations": False, "layer_norm": False}
-    # Stable-Baselines3's DQN has no double Q-learning, which takes one more forward pass.
-    method = SAC(**options) if name == "sac" else DQN(n_step=1, double=False, **options)
+    method = SAC(**options) if name == "sac" else DQN(n_step=1, **options, **own)
     results = IncrementalRLSetting(
         dataset=DATASETS[name],
         nb_tasks=1,
@@ -63,27 +65,24 @@ def time_sb3(name: str, width: int, updates: int, seed: int, threads: int) -> fl
         return updates / (time.perf_counter() - started)
 
 
-def shown(speeds: list[float]) -> str:
-    return f"{median(speeds):6,.0f} ({min(speeds):,.0f} to {max(speeds):,.0f})"
-
-
 def main() -> None:
-    print(describe_hardware(torch.device("cpu")), describe_versions(), sep="\n")
-    short = []
+    print_machine()
+    misses = []
     for name in DATASETS:
         for width, (updates, target) in SIZES.items():
-            ours: list[float] = []
+            ours: dict[str, list[float]] = {label: [] for label in VARIANTS[name]}
             theirs: dict[int, list[float]] = {each: [] for each in {1, torch.get_num_threads()}}
             for seed in range(ROUNDS):
-                ours.append(time_ours(name, width, updates, seed))
+                for label, own in VARIANTS[name].items():
+                    ours[label].append(time_ours(name, width, updates, seed, **own))
                 for threads, speeds in theirs.items():
                     speeds.append(time_sb3(name, width, updates, seed, threads))
             best = max(theirs.values(), key=median)
-            ratio, label = median(ours) / median(best), f"{name}, {width} x {width}"
-            print(f"{label:<16} ours {shown(ours)}  SB3 {shown(best)}  {ratio:.2f}x", flush=True)
-            short += [f"{label} is below {target}x"] if ratio < target else []
-    if short:
-        raise SystemExit("; ".join(short))
+            for label, speeds in ours.items():
+                ratio, row = median(speeds) / median(best), f"{label}, {width} x {width}"
+                print(f"{row:<27} ours {spread(speeds)}  SB3 {spread(best)}  {ratio:.2f}x")
+                misses += [f"{target}x with {row}"] * (ratio < target)
+    exit_if_missed(misses)
 
 
 if __name__ == "__main__":

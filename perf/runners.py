@@ -3,9 +3,8 @@
 import time
 
 import gymnasium
-import torch
 
-from sequoia.core.devices import describe_hardware, describe_versions
+from perf.reporting import print_machine
 from sequoia.core.ray_cluster import RayConnection
 from sequoia.methods import APPO
 from sequoia.settings import IncrementalRLSetting
@@ -41,7 +40,7 @@ def speed_with(runners: int) -> float:
 
 
 def main() -> None:
-    print(describe_hardware(torch.device("cpu")), describe_versions(), sep="\n")
+    print_machine()
     print(f"\nCartPole-v1 with {1000 * SECONDS_A_STEP:g} ms of sleep a step, {ENVS} environments")
     speeds = {}
     with RayConnection("local", "This measurement") as cluster:

@@ -12,12 +12,12 @@ import gymnasium
 import numpy as np
 import torch
 
+from perf.reporting import print_machine
 from sequoia import Method
-from sequoia.core.devices import describe_hardware
 from sequoia.envs.vector import make_env
 from sequoia.settings import ContinualRLSetting, IncrementalRLSetting, RLSetting
 
-TURNS = 40
+TURNS = 10
 GRAVITIES = [{"gravity_scale": 1.0}, {"gravity_scale": 1.01}]
 #: The Setting, its options, the bare environment, and the steps of one turn.
 CASES = {
@@ -71,9 +71,9 @@ def timed(step: Callable, actions: list) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=TURNS)
-    parser.add_argument("--batch_sizes", type=int, nargs="+", default=[1, 8, 64])
+    parser.add_argument("--batch_sizes", type=int, nargs="+", default=[1, 8])
     arguments = parser.parse_args()
-    print(describe_hardware(torch.device("cpu")))
+    print_machine()
     print(f"{'steps a CPU second':<24}{'batch':>6}{'Gymnasium':>11}{'Setting':>9}{'share':>7}")
     for name, (setting, options, env_id, steps) in CASES.items():
         for batch_size in arguments.batch_sizes:

@@ -23,14 +23,14 @@ class StopIfSolved(Monitor):
         stop_if_solved(fmean(scores), steps)
 
 
-def ppo_for(work: Work, **options: object) -> PPO:
+def ppo_for(work: Work) -> PPO:
     lr = f"linear({LEARNING_RATE},0)"
-    return PPO(horizon=work.horizon, epochs=EPOCHS, minibatches=MINIBATCHES, lr=lr, **options)
+    return PPO(horizon=work.horizon, epochs=EPOCHS, minibatches=MINIBATCHES, lr=lr)
 
 
-def train(work: Work, backend: str = "compile", device: str = "cpu") -> Timing:
-    """Train on the unchanged CartPole, which the schedule lists as two tasks."""
-    results = DiscreteTaskAgnosticRLSetting(
+def setting_for(work: Work, backend: str, device: str) -> DiscreteTaskAgnosticRLSetting:
+    """Return the unchanged CartPole, which the schedule lists as two tasks."""
+    return DiscreteTaskAgnosticRLSetting(
         train_task_schedule=[{}, {}],
         train_steps_per_task=work.updates * work.rollout // 2,
         test_episodes_per_task=TEST_EPISODES // 2,
@@ -39,7 +39,12 @@ def train(work: Work, backend: str = "compile", device: str = "cpu") -> Timing:
         backend=backend,
         device=device,
         seed=work.seed,
-    ).apply(ppo_for(work), monitors=[StopIfSolved()] if work.test_every else [])
+    )
+
+
+def train(work: Work, backend: str = "compile", device: str = "cpu") -> Timing:
+    monitors = [StopIfSolved()] if work.test_every else []
+    results = setting_for(work, backend, device).apply(ppo_for(work), monitors=monitors)
     first, last = results.train_log[WARM_UP_UPDATES - 1], results.train_log[-1]
     steps = last["env_steps"] - first["env_steps"]
     seconds = last["wall_seconds"] - first["wall_seconds"]
