@@ -6,14 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from sequoia.core.capture import check_also_after
+from sequoia.core.devices import cpu_threads
 from sequoia.core.errors import RunError
 from sequoia.core.objects import Observations, Rewards
 from sequoia.core.seeding import RandomStream
-from sequoia.envs.native.dynamics import Dynamics
+from sequoia.envs.native.dynamics import Dynamics, Task
 from sequoia.envs.scored import ScoredEnv, Step
 from sequoia.envs.scores import Scores
 from sequoia.envs.spaces import observation_space_of
 from sequoia.envs.task_sources import TaskClock, TaskSource
+
+_ROWS_FOR_THREADS = 8192
 
 
 class BatchedEnv(ScoredEnv):
@@ -61,11 +64,15 @@ class BatchedEnv(ScoredEnv):
 
     def observe(self) -> Observations:
         labels = self.tasks.labels()
-        x = self.dynamics.observe(self.state, self.tasks.task(labels))
-        shown = labels.expand(self.num_envs).clone() if self.shows_labels else None
-        return Observations(x, shown, self.done.clone())
+        return self._observations(labels, self.tasks.task(labels))
 
     def step(self, actions: Tensor) -> Step:
+        # MKL shares out even a hundred sines, and then waits milliseconds for a core that is busy.
+        is_small = self.num_envs < _ROWS_FOR_THREADS
+        with cpu_threads(1 if is_small else torch.get_num_threads()):
+            return self._step(actions)
+
+    def _step(self, actions: Tensor) -> Step:
         check_also_after(self._approach_episode_limit)
         labels = self.tasks.labels()
         task = self.tasks.task(labels)
@@ -76,9 +83,9 @@ class BatchedEnv(ScoredEnv):
         truncated = self.episode_lengths >= self.dynamics.max_episode_steps - 1
         self.done.copy_(terminated | truncated)
         self._count_step(labels, reward, self.done)
-        self._start_episodes(self.done, state)
+        observations = self._observations(*self._start_episodes(self.done, state))
         rewards = Rewards(reward, terminated, truncated, self.dynamics.observe(state, task))
-        return self.observe(), rewards, terminated, truncated, {}
+        return observations, rewards, terminated, truncated, {}
 
     def assign_tasks(self, labels: Tensor) -> None:
         self.tasks.get_buffer("row_labels").copy_(labels)
@@ -97,8 +104,16 @@ class BatchedEnv(ScoredEnv):
             # Late in the phase, so that an episode this long is scored.
             self.clock.steps.copy_(self.clock.last_step)
 
-    def _start_episodes(self, rows: Tensor, state: Tensor) -> None:
+    def _observations(self, labels: Tensor, task: Task) -> Observations:
+        shown = labels.expand(self.num_envs).clone() if self.shows_labels else None
+        return Observations(self.dynamics.observe(self.state, task), shown, self.done.clone())
+
+    def _start_episodes(self, rows: Tensor, state: Tensor) -> tuple[Tensor, Task]:
+        """Return the labels and tasks that hold from now on."""
         uniform = self.random.uniform(self.num_envs, self.dynamics.nb_draws)
         self.tasks.start_episodes(rows, self.random)
-        fresh = self.dynamics.initial_state(uniform, self.tasks.task(self.tasks.labels()))
+        labels = self.tasks.labels()
+        task = self.tasks.task(labels)
+        fresh = self.dynamics.initial_state(uniform, task)
         self.state.copy_(torch.where(rows[:, None], fresh, state))
+        return labels, task
