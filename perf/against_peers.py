@@ -26,7 +26,7 @@ def compare(work: Work, target: float, rounds: int) -> list[str]:
     fast, slow = [compiled, *REJAX], [ours("eager"), sb3]
     reports: dict[Entrant, list[dict]] = {each: [] for each in fast + slow}
     with empty_compile_caches():
-        cold = {each.trainer: each.do(work) for each in fast[:2]}
+        cold = {each.trainer: each.do(work) for each in (compiled, REJAX[-1])}
         for seed in range(rounds):
             for each in fast + slow * (seed < ROUNDS_OF_THE_SLOW):
                 reports[each].append(each.do(replace(work, seed=seed)))
@@ -44,7 +44,10 @@ def compare(work: Work, target: float, rounds: int) -> list[str]:
             f"  returns {[round(score) for score in column(runs, 'final_return')]}"
         )
     for name, report in cold.items():
-        seconds, peak = report["compile_seconds"], report["peak_mib"]
+        seconds, peak = (
+            report["compile_seconds"],
+            max(report["peak_mib"], report["childs_peak_mib"]),
+        )
         print(f"{name} from an empty cache: {seconds:.0f} s to compile, {peak:.0f} MiB", flush=True)
 
     misses = [f"{target}x rejax at {size}"] if ratios[compiled] < target else []

@@ -1,11 +1,13 @@
 """The work that every trainer is given, and what it reports. The peers import this too."""
 
 import json
+import re
 import resource
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 EPOCHS, MINIBATCHES = 4, 4
 #: Falls linearly to 0 over the run.
@@ -49,8 +51,9 @@ def stop_if_solved(mean_return: float, steps: int) -> None:
 
 
 def peak_mib() -> float:
-    units_in_a_mib = 2**20 if sys.platform == "darwin" else 2**10
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / units_in_a_mib
+    """Unlike getrusage, this leaves out the peak of the process that started this one."""
+    status = Path("/proc/self/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) / 1024
 
 
 def serve(train: Callable[..., Timing]) -> None:
@@ -60,4 +63,6 @@ def serve(train: Callable[..., Timing]) -> None:
         report = asdict(train(work, **work.options or {}))
     except Solved as solved:
         (report,) = solved.args
-    print(json.dumps(report | {"peak_mib": peak_mib()}))
+    # The C++ compiler is a child.
+    childs_peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+    print(json.dumps(report | {"peak_mib": peak_mib(), "childs_peak_mib": childs_peak}))

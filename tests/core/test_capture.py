@@ -9,6 +9,7 @@ import torch
 from sequoia import UsageError
 from sequoia.core.capture import Capturer, backends, charge
 from sequoia.core.capture.choice import BATCHES_THAT_REPAY_COMPILING, choose_backend
+from sequoia.core.capture.tape import record
 from sequoia.methods import CaptureError, capture
 from tests.helpers import CPU, on_gpu
 
@@ -46,6 +47,39 @@ def test_replays_equal_plain_calls_with_no_free_learning(backend, device):
     captured = capture(step, backend=backend, device=device, repeat=3)
     assert [captured()["loss"].item() for _ in range(4)] == pytest.approx(plain_losses, rel=1e-4)
     torch.testing.assert_close(model.weight, plain_model.weight)
+
+
+@pytest.mark.parametrize(("way", "device"), [("cpu", "cpu"), ("gpu", "cpu"), on_gpu("gpu", "cuda")])
+def test_compiled_code_keeps_a_buffers_old_value(way, device):
+    x, previous, first, second = (torch.full((2,), float(n), device=device) for n in range(4))
+
+    def step():
+        old, spare = x.clone(), first.clone()
+        previous.copy_(x)
+        x.add_(1)
+        first.copy_(second)
+        second.copy_(spare)
+        return old
+
+    tape = record(step)
+    if way == "gpu":
+        replay = backends._compile_for_gpu(tape)
+    else:
+        replay = backends.compiled(tape, CPU, lambda: None)
+    tape.saved.restore()
+    replay(), replay(), replay()
+    assert [each[0].item() for each in (x, previous, tape.result, first, second)] == [3, 2, 2, 3, 2]
+
+
+@pytest.mark.parametrize(("backend", "device"), REPLAYING)
+def test_autograd_hears_that_a_replay_changed_a_tensor(backend, device):
+    x, weight = torch.ones(3, device=device), torch.ones(3, device=device, requires_grad=True)
+    double = capture(lambda: x.mul_(2), backend=backend, device=device, repeat=4)
+    double(), double(), double()
+    loss = (weight * x).sum()
+    double()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 def test_a_replay_skips_python_and_is_charged_first():

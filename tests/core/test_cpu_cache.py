@@ -39,8 +39,10 @@ def test_a_build_serves_only_its_own_graph_threads_and_machine(monkeypatch, tmp_
     others = {builder.folder("another graph")}
     with cpu_threads(2):
         others.add(builder.folder())
+    monkeypatch.setenv("TORCHINDUCTOR_CPP_MIN_CHUNK_SIZE", "1")
+    others.add(builder.folder())
     monkeypatch.setattr(cache, "_installation", lambda: ["another CPU"])
-    assert len({first, *others, builder.folder()}) == builder.builds == 4
+    assert len({first, *others, builder.folder()}) == builder.builds == 5
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -54,6 +54,30 @@ def test_overlapping_views_become_one_argument():
     assert whole.is_set_to(line)
 
 
+def test_torchs_recurrent_layer_and_fused_adam_compile():
+    def final_weights(backend):
+        torch.manual_seed(0)
+        memory, head = torch.nn.LSTM(2, 3).requires_grad_(False), torch.nn.Linear(3, 1)
+        x, lr = torch.randn(4, 1, 2), torch.tensor(0.1)
+        optimizer = torch.optim.Adam(head.parameters(), lr=lr, fused=True)
+
+        def step():
+            with torch.no_grad():
+                features = memory(x)[0]
+            head(features).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        step()
+        captured = capture(step, backend=backend, device="cpu")
+        for _ in range(4):
+            captured()
+            lr.mul_(0.5)
+        return head.weight
+
+    torch.testing.assert_close(final_weights("compile"), final_weights("eager"))
+
+
 def test_a_function_that_does_nothing_compiles():
     x = torch.ones(2)
     assert capture(lambda: x.sum() is None or None, backend="compile", device="cpu")() is None

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from sequoia.core.capture import backends
+from sequoia.core.capture.cpu.adam import write_out_adam
 from sequoia.core.capture.cpu.rewrites import rewrite
 from sequoia.core.capture.tape import record
 
@@ -45,3 +46,29 @@ def test_a_count_at_one_index_keeps_its_value():
     counts, index = torch.tensor([1, 2, 3]), torch.tensor([1])
     rewritten(lambda: counts.index_add_(0, index, torch.full((1,), 5)))
     assert counts.tolist() == [1, 7, 3]
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+@pytest.mark.parametrize(
+    "options", [{}, {"weight_decay": 0.3, "amsgrad": True, "maximize": True, "betas": (0.5, 0.6)}]
+)
+def test_fused_adam_written_out_takes_torchs_steps(kind, options):
+    def final_weights(written_out):
+        weights = torch.linspace(-1, 2, 5).requires_grad_()
+        optimizer = kind([weights], lr=torch.tensor(0.1), fused=True, **options)
+
+        def step():
+            (3 * weights).sin().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        step()
+        tape = record(step)
+        if written_out:
+            write_out_adam(tape.graph)
+        assert ("fused_adam" in str(tape.graph)) != written_out
+        for _ in range(8):
+            backends.interpreted(tape)()
+        return weights
+
+    torch.testing.assert_close(final_weights(True), final_weights(False))

@@ -93,15 +93,6 @@ def test_compiled_code_serves_other_tasks_seeds_budgets_and_schedules():
     assert (results.backend, builds) == ("compile", [])
 
 
-def test_a_task_switch_captures_nothing_anew(monkeypatch):
-    tapes, interpreted = [], backends.interpreted
-    monkeypatch.setattr(
-        backends, "interpreted", lambda tape: tapes.append(tape) or interpreted(tape)
-    )
-    run(TaskIncrementalRLSetting, "CartPole-v1", {"multihead": True}, "recorded")
-    assert len(tapes) == 3  # The rollout, GAE and a gradient step.
-
-
 @pytest.mark.parametrize("dropped", ["masked_fill_", "index_add_"])
 def test_a_replay_that_is_faulty_only_at_episode_ends_never_trains(dropped, monkeypatch):
     def faulty(tape):

@@ -13,8 +13,6 @@ from sequoia.core.capture.tape import Tape
 
 Replay = Callable[[], None]
 
-# Inductor 2.13's rewrite of `weight.add_(a @ b, alpha=-lr)`, which is SGD's step, loses the alpha.
-_OPTIONS: dict[str, Any] = {"pattern_matcher": False}
 # Tuning at compile time runs kernels on made-up integers, which may index out of bounds.
 _GPU_OPTIONS: dict[str, Any] = {"triton.autotune_at_compile_time": False}
 
@@ -28,7 +26,7 @@ def compiled(tape: Tape, device: torch.device, on_build: Callable[[], None]) -> 
     """Compile the whole tape, backward pass and optimiser included, with torch's Inductor."""
     try:
         if device.type == "cpu":
-            return compile_for_cpu(tape, _OPTIONS, on_build)
+            return compile_for_cpu(tape, on_build)
         on_build()
         return _compile_for_gpu(tape)
     except Exception as error:
@@ -94,6 +92,8 @@ class _GraphReplay:
 def _compile_for_gpu(tape: Tape) -> Replay:
     from torch import _inductor
 
+    from sequoia.core.capture.inductor import OPTIONS
+
     examples: list[Any] = [*tape.inputs, *(draw() for draw in tape.draws)]
     with torch.no_grad():
         # torch.compile without its Python front end, which a tape has no use for. Unlike
@@ -102,7 +102,7 @@ def _compile_for_gpu(tape: Tape) -> Replay:
             fx.GraphModule({}, copy.deepcopy(tape.graph)),
             examples,
             dynamic_shapes="from_example_inputs",
-            options={"config_patches": _OPTIONS | _GPU_OPTIONS},
+            options={"config_patches": OPTIONS | _GPU_OPTIONS},
         )
     return _bound(kernels, tape)
 

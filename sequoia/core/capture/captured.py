@@ -124,6 +124,8 @@ class Captured:
         for account, amount in self._tape.charges.items():
             account(amount * self._repeat)
         self._replay()
+        # So that autograd refuses a backward pass through values that have changed since.
+        torch.autograd.graph.increment_version(self._tape.written)
         return self._tape.result
 
     def _is_due_a_check(self) -> bool:

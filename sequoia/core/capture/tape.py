@@ -68,6 +68,8 @@ class Tape:
     #: What the call returned, in tensors that replays write to.
     result: Any = None
     outputs: list[Tensor] = field(default_factory=list)
+    #: The function's own tensors that a replay changes, and the outputs.
+    written: list[Tensor] = field(default_factory=list)
 
     def addresses(self) -> list[int]:
         return list(map(Tensor.data_ptr, self.inputs + self.outputs))
@@ -121,6 +123,7 @@ class _Recorder(Listener):
         self.tape = Tape()
         self._nodes = WeakIdKeyDictionary()
         self._input_nodes: dict[tuple[object, ...], fx.Node] = {}
+        self._originals: list[Tensor] = []
         self._draw_nodes: list[fx.Node] = []
         self._outside_storages: set[int] = set()
         self._made_storages: dict[int, tuple[StorageWeakRef, OpOverload]] = {}
@@ -184,6 +187,7 @@ class _Recorder(Listener):
             self._input_nodes[view] = self.tape.graph.placeholder(f"in_{len(self._input_nodes)}")
             self._outside_storages.add(storage)
             self.tape.inputs.append(tensor.detach())
+            self._originals.append(tensor)
         return self._input_nodes[view]
 
     def _bind(self, result: Any, node: fx.Node, op: OpOverload) -> None:
@@ -208,6 +212,8 @@ class _Recorder(Listener):
                 first.prepend(placeholder)
         tape.result = pytree.tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), result)
         tape.outputs = _tensors_returned(tape.result)
+        changed = [each for each in self._originals if tape.saved.has_buffer(storage_key(each))]
+        tape.written = changed + tape.outputs
         tape.outcome = tape.saved.outcome(tape.outputs)
 
     def refuse_kept_tensors(self) -> None:

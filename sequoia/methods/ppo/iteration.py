@@ -55,7 +55,7 @@ class Iteration:
         )
 
     def run(self) -> dict[str, float]:
-        """Collect and train. Return each logged term's mean, which is the only host sync."""
+        """Collect and train. Return each logged term's mean, for which the host waits."""
         for stage in self.stages:
             stage()
         if len(self.agent.strategies):

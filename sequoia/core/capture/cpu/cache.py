@@ -17,6 +17,7 @@ from filelock import FileLock
 
 LIBRARY, PLAN, CONSTANTS = "kernels.so", "plan.py", "constants.pt"
 _SEAL = "digest"
+_COMPILER_VARIABLES = re.compile(r"CXX|TORCHINDUCTOR_(?!CACHE_DIR|COMPILE_THREADS).*")
 
 
 @contextmanager
@@ -79,7 +80,7 @@ def _circumstances() -> list[object]:
         torch.get_num_threads(),
         torch.get_default_dtype(),
         torch.are_deterministic_algorithms_enabled(),
-        os.environ.get("CXX"),
+        sorted(each for each in os.environ.items() if _COMPILER_VARIABLES.fullmatch(each[0])),
     ]
 
 
@@ -90,7 +91,9 @@ def _installation() -> list[object]:
     abilities = (
         re.search(r"(flags|Features)\s*:.*", cpuinfo.read_text()) if cpuinfo.exists() else None
     )
-    own_code = b"".join(each.read_bytes() for each in sorted(Path(__file__).parent.glob("*.py")))
+    own_code = b"".join(
+        each.read_bytes() for each in sorted(Path(__file__).parents[1].rglob("*.py"))
+    )
     return [
         torch.__version__,
         torch.version.git_version,

@@ -1,10 +1,11 @@
 """Having Inductor write a graph's kernels, and building them into one library.
 
-Only this module and the rewrites import the compiler, which takes seconds.
+Importing the compiler takes seconds, so this module is imported only for a build.
 """
 
 import ast
 import shutil
+import threading
 from pathlib import Path
 from typing import Any, NoReturn
 from unittest import mock
@@ -15,17 +16,24 @@ from torch._inductor import config
 from torch._inductor.codecache import CppCodeCache
 from torch._inductor.graph import GraphLowering
 
+from sequoia.core.capture.cpu.adam import write_out_adam
 from sequoia.core.capture.cpu.cache import CONSTANTS, LIBRARY, PLAN
 from sequoia.core.capture.cpu.rewrites import rewrite
+from sequoia.core.capture.inductor import OPTIONS
 
 _OPTIONS: dict[str, Any] = {
     # The plan is to be one plain Python function, written anew.
     "cpp_wrapper": False,
     "graph_partition": False,
     "fx_graph_cache": False,
-    # Nothing may be chosen by timing, or two builds could round differently.
+    # A build serves every later run, so these do not follow what this one may have set.
     "max_autotune": False,
     "max_autotune_gemm": False,
+    "freezing": False,
+    "assert_indirect_indexing": True,
+    "cpp.enable_unsafe_math_opt_flag": False,
+    "cpp.enable_floating_point_contract_flag": "off",
+    "cpp.threads": -1,
     # A vector's masked loads cost more than the two or three plain ones that they stand for.
     "cpp.enable_loop_tail_vec": False,
 }
@@ -42,16 +50,19 @@ extern "C" void {name}(void** addresses) {{
     catch (const std::exception& error) {{ PyErr_SetString(PyExc_RuntimeError, error.what()); }}
 }}
 """
+# The options, and the way out of Inductor, hold for the whole process.
+_ONE_BUILD_AT_A_TIME = threading.Lock()
 
 
 class _Written(BaseException):
     """Leaves Inductor once it has written its code, past its handlers of errors."""
 
 
-def build(graph: fx.Graph, arguments: list[Tensor], options: dict[str, Any], folder: Path) -> None:
+def build(graph: fx.Graph, arguments: list[Tensor], folder: Path) -> None:
     """Write the kernels' library, the plan that calls them, and its constants into `folder`."""
     rewrite(graph)
-    with config.patch(options | _OPTIONS):
+    write_out_adam(graph)
+    with _ONE_BUILD_AT_A_TIME, config.patch(OPTIONS | _OPTIONS):
         code, constants = _code_of(fx.GraphModule({}, graph), arguments)
         statements = ast.parse(code).body
         kernels = "".join(map(_kernel_in, statements))

@@ -25,9 +25,7 @@ _DRAWS_IN_PLACE = {aten.rand: Tensor.uniform_, aten.randn: Tensor.normal_}
 _PLAIN_CALLS = {aten.mm.out: torch.mm, aten.bmm.out: torch.bmm}
 
 
-def compile_for_cpu(
-    tape: Tape, options: dict[str, Any], on_build: Callable[[], None]
-) -> Callable[[], None]:
+def compile_for_cpu(tape: Tape, on_build: Callable[[], None]) -> Callable[[], None]:
     """Return a replay of `tape`, having run it. `on_build` hears if the cache lacks it."""
     drawn = [draw() for draw in tape.draws]
     graph, arguments = closed(tape, drawn)
@@ -35,9 +33,9 @@ def compile_for_cpu(
     def build(folder: Path) -> None:
         from sequoia.core.capture.cpu import generating
 
-        generating.build(graph, arguments, options, folder)
+        generating.build(graph, arguments, folder)
 
-    with built(f"{_description(graph, arguments)}{options}", build, on_build) as folder:
+    with built(_description(graph, arguments), build, on_build) as folder:
         program = _Program(folder)
     program.steps += map(_redraw, tape.draws, drawn)
     program.follow_plan(arguments)
@@ -96,6 +94,8 @@ class _Program(Listener):
         with torch.no_grad(), self:
             if names["call"](list(arguments)):
                 raise CaptureError("the compiler left some of its writes to the caller")
+        # The plan and its names refer to each other, and would keep all buffers past their use.
+        names.clear()
 
     def _call_kernel(self, kernel: Any, *tensors: Tensor) -> None:
         self._kept.append(tensors)
@@ -110,7 +110,8 @@ class _Program(Listener):
         kwargs = kwargs or {}
         given = tensors_in((args, kwargs))
         refuse_uncapturable(op, args, given)
-        call = partial(_PLAIN_CALLS.get(op, op), *args, **kwargs)
+        # A recurrent layer returns more with autograd on, even where nothing needs a gradient.
+        call = partial(_PLAIN_CALLS.get(op) or torch.no_grad()(op), *args, **kwargs)
         result = call()
         old = {storage_key(each) for each in given}
         is_new = [storage_key(each) not in old for each in tensors_in(result)]
