@@ -72,3 +72,8 @@ def test_fused_adam_written_out_takes_torchs_steps(kind, options):
         return weights
 
     torch.testing.assert_close(final_weights(True), final_weights(False))
+
+
+def test_a_gather_keeps_its_values():
+    table, columns = torch.tensor([[1.0, 2, 3]]).expand(2, 3), torch.tensor([[2, 0], [1, 1]])
+    assert rewritten(lambda: table.gather(1, columns)).tolist() == [[3, 1], [2, 2]]

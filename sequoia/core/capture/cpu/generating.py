@@ -67,8 +67,7 @@ def build(graph: fx.Graph, arguments: list[Tensor], folder: Path) -> None:
         statements = ast.parse(code).body
         kernels = "".join(map(_kernel_in, statements))
         shutil.copyfile(CppCodeCache.load(_PREAMBLE + kernels)._name, folder / LIBRARY)
-    (plan,) = (each for each in statements if getattr(each, "name", None) == "call")
-    (folder / PLAN).write_text(ast.unparse(plan), encoding="utf-8")
+    (folder / PLAN).write_text(_plan_in(statements), encoding="utf-8")
     torch.save(constants, folder / CONSTANTS)
 
 
@@ -84,6 +83,29 @@ def _code_of(module: fx.GraphModule, arguments: list[Any]) -> tuple[str, dict[st
         return written.args
     # It writes no code for a graph with nothing to do.
     return "def call(args): return ()", {}
+
+
+def _plan_in(statements: list[ast.stmt]) -> str:
+    """Return the function `call`, with the imports and aliases that it needs.
+
+    Its kernels and `extern_kernels` are left undefined, since they would import the compiler.
+    """
+    needed, kept = {"call"}, []
+    for statement in reversed(statements):
+        if _names_defined_by(statement) & needed and not _kernel_in(statement):
+            kept.append(ast.unparse(statement))
+            needed |= {each.id for each in ast.walk(statement) if isinstance(each, ast.Name)}
+            needed.discard("extern_kernels")
+    return "\n".join(reversed(kept))
+
+
+def _names_defined_by(statement: ast.stmt) -> set[str]:
+    match statement:
+        case ast.Assign([ast.Name(name)]) | ast.FunctionDef(name):
+            return {name}
+        case ast.Import(aliases) | ast.ImportFrom(names=aliases):
+            return {each.asname or each.name for each in aliases}
+    return set()
 
 
 def _kernel_in(statement: ast.stmt) -> str:

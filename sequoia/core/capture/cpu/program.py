@@ -1,7 +1,6 @@
 """Running Inductor's plan once, to get a list of calls whose arguments never change."""
 
 import ctypes
-import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -73,21 +72,9 @@ class _Program(Listener):
             step()
 
     def follow_plan(self, arguments: list[Tensor]) -> None:
-        guards: Any = torch._C._dynamo.guards
-        names = self._constants | {
-            "torch": torch,
-            "aten": aten,
-            "extern_kernels": torch,
-            "device": torch.device,
-            "inf": math.inf,
-            "nan": math.nan,
-            "empty_strided": torch.empty_strided,
-            "empty_strided_cpu": guards._empty_strided_cpu,
-            "reinterpret_tensor": guards._reinterpret_tensor,
-            "assert_size_stride": guards.assert_size_stride,
-            "assert_alignment": guards.assert_alignment,
-        }
+        names: dict[str, Any] = {"extern_kernels": torch}
         exec(self._plan, names)
+        names |= self._constants
         for name in names["call"].__code__.co_names:
             if name.startswith("cpp_"):
                 names[name] = partial(self._call_kernel, self._library[name])

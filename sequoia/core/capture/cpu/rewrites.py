@@ -87,6 +87,12 @@ def _costly_scalar(call: Call, node: fx.Node) -> fx.Node | None:
     return call(aten.select.int, _stored(call, call(aten.clone.default, twice), [1]), 0, 0)
 
 
+def _gather(call: Call, node: fx.Node) -> fx.Node:
+    """Each loop that read the result would work out and check its indices again, unvectorised."""
+    strides = torch.empty(node.meta["shapes"][1], device="meta").stride()
+    return _stored(call, call(node.target, *node.args), strides)
+
+
 def _add_at_one_index(call: Call, node: fx.Node) -> fx.Node | None:
     """Inductor leaves a sum of integers at indices to a slow library call."""
     target, dimension, index, source = node.args
@@ -115,5 +121,6 @@ _REWRITES: dict[Any, Callable[[Call, fx.Node], fx.Node | None]] = {
     aten.addmm.default: _product,
     aten.tanh.default: _tanh,
     aten.pow.Scalar: _costly_scalar,
+    aten.gather.default: _gather,
     aten.index_add_.default: _add_at_one_index,
 }
