@@ -1,5 +1,6 @@
 """Training time and memory at ten times the steps, and at ten times the tasks."""
 
+import contextlib
 import json
 import sys
 from statistics import median
@@ -10,8 +11,11 @@ from perf.trainers.work import peak_mib
 from perf.training_clock import time_training
 from sequoia.methods import EWC, PPO, Clone
 from sequoia.settings import IncrementalRLSetting
+from sequoia.settings.monitor import Monitor
 
-ROUNDS, ROLLOUT = 3, 2048
+ROLLOUT = 2048
+#: The small run and the large one, in turns.
+TURNS = (0, 1, 0, 1, 0)
 MOST_TIME_RATIO, MOST_GROWTH_MIB = 11, 10
 STRATEGIES = {"ppo": [], "ppo+ewc": [EWC], "ppo+clone": [Clone]}
 SENSORS = {"benchmark": "cartpole-sensors-v1", "train_steps_per_task": 40 * ROLLOUT}
@@ -24,11 +28,20 @@ CASES = [
 ]
 
 
-def measure(name: str, options: dict) -> dict:
+class StopAtFirstUpdate(Monitor):
+    def on_log(self, line: dict) -> None:
+        raise InterruptedError
+
+
+def measure(name: str, options: dict, only_compile: bool = False) -> dict:
     method = PPO(strategies=[strategy() for strategy in STRATEGIES[name]])
     setting = IncrementalRLSetting(
         **options, test_episodes_per_task=1, backend="compile", device="cpu"
     )
+    if only_compile:
+        with contextlib.suppress(InterruptedError):
+            setting.apply(method, monitors=[StopAtFirstUpdate()])
+        return {}
     seconds, _ = time_training(setting, method)
     state = sum(getattr(each, "nbytes", 0) for each in method.state_dict().values())
     return {"seconds": seconds, "state_mib": state / 2**20, "peak_mib": peak_mib()}
@@ -36,18 +49,13 @@ def measure(name: str, options: dict) -> dict:
 
 def compare(name: str, small: dict, growing: str) -> list[str]:
     sizes = small, small | {growing: 10 * small[growing]}
-
-    def turn() -> list[dict]:
-        return [report_of("perf.scaling", {"name": name, "options": each}) for each in sizes]
-
     # Compiling has a time and a peak of its own.
-    for each in sizes:
-        short = each | {"train_steps_per_task": ROLLOUT}
-        report_of("perf.scaling", {"name": name, "options": short})
+    for options in sizes:
+        report_of("perf.scaling", {"name": name, "options": options, "only_compile": True})
+    turns = [report_of("perf.scaling", {"name": name, "options": sizes[at]}) for at in TURNS]
     times, peaks = [], []
-    for options, reports in zip(
-        sizes, zip(*(turn() for _ in range(ROUNDS)), strict=True), strict=True
-    ):
+    for size, options in enumerate(sizes):
+        reports = [report for report, at in zip(turns, TURNS, strict=True) if at == size]
         seconds = [each["seconds"] for each in reports]
         times.append(median(seconds))
         peaks.append(median(each["peak_mib"] for each in reports))
