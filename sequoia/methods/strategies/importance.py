@@ -1,17 +1,22 @@
 """How much each of a policy's weights matters, from gradients taken sample by sample."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call, jacrev, vmap
 
 from sequoia.methods.models.distributions import Distribution
 from sequoia.methods.models.policy import Policy, Samples
 
-_MOST_GRADIENT_ENTRIES = 2**23
+Measure = Callable[[Distribution], Tensor]
+Size = Callable[[Tensor], Tensor]
+
+_ROWS_AT_ONCE, _MOST_GRADIENT_ENTRIES = 256, 2**23
 
 
 def fisher_diagonal(policy: Policy, samples: Samples) -> dict[Tensor, Tensor]:
@@ -33,13 +38,64 @@ def output_sensitivity(policy: Policy, samples: Samples) -> dict[Tensor, Tensor]
 
 
 def _mean_over_samples(
-    policy: Policy,
-    samples: Samples,
-    measure: Callable[[Distribution], Tensor],
-    size_of: Callable[[Tensor], Tensor],
+    policy: Policy, samples: Samples, measure: Measure, size_of: Size
 ) -> dict[Tensor, Tensor]:
     """Average over samples the `size_of` each gradient, summed over the columns of `measure`."""
-    weights = {name: weight.detach() for name, weight in policy.named_parameters()}
+    totals: dict[Tensor, Tensor] = {each: torch.zeros_like(each) for each in policy.parameters()}
+    for start in range(0, samples.batch_size, _ROWS_AT_ONCE):
+        rows = samples[start : start + _ROWS_AT_ONCE]
+        sums = _of_linear_layers(policy, rows, measure, size_of)
+        others = {name: each for name, each in policy.named_parameters() if each not in sums}
+        if others:
+            sums |= _row_by_row(policy, others, rows, measure, size_of)
+        for weight, total in sums.items():
+            totals[weight] += total
+    return {weight: total / samples.batch_size for weight, total in totals.items()}
+
+
+def _of_linear_layers(
+    policy: Policy, samples: Samples, measure: Measure, size_of: Size
+) -> dict[Tensor, Tensor]:
+    """A row's gradient there is an outer product, whose size is the product of its two sides'.
+
+    So one matrix product sums the sizes, and no row's gradient is ever made.
+    """
+    uses: dict[Any, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+    with ExitStack() as hooks, torch.enable_grad():
+        for each in policy.modules():
+            if type(each) is nn.Linear:
+                note = each.register_forward_hook(lambda by, x, y: uses[by].append((x[0], y)))
+                hooks.enter_context(note)
+        columns = measure(policy(samples)).sum(0).unbind()
+    # A layer that sees a row twice has a sum of outer products.
+    sides = {
+        layer: (x, y)
+        for layer, ((x, y), *again) in uses.items()
+        if not again and x.shape[:-1] == (samples.batch_size,) and y.requires_grad
+    }
+    if not sides:
+        return {}
+    outputs = [y for _, y in sides.values()]
+    sizes = [torch.zeros_like(each) for each in outputs]
+    for column in columns:
+        gradients = torch.autograd.grad(column, outputs, retain_graph=True, materialize_grads=True)
+        sizes = [size + size_of(each) for size, each in zip(sizes, gradients, strict=True)]
+    sums = {}
+    for (layer, (x, _)), size in zip(sides.items(), sizes, strict=True):
+        sums[layer.weight] = size.T @ size_of(x.detach())
+        if layer.bias is not None:
+            sums[layer.bias] = size.sum(0)
+    return sums
+
+
+def _row_by_row(
+    policy: Policy,
+    parameters: Mapping[str, Tensor],
+    samples: Samples,
+    measure: Measure,
+    size_of: Size,
+) -> dict[Tensor, Tensor]:
+    weights = {name: weight.detach() for name, weight in parameters.items()}
 
     def of_row(weights: dict[str, Tensor], row: dict[str, Any]) -> Tensor:
         batch = Samples(**row).map(lambda values: values[None])
@@ -51,6 +107,8 @@ def _mean_over_samples(
     for start in range(0, samples.batch_size, chunk):
         parts = vars(samples[start : start + chunk])
         rows = {name: part for name, part in parts.items() if part is not None}
-        for name, gradients in vmap(jacrev(of_row), in_dims=(None, 0))(weights, rows).items():
-            totals[name] += size_of(gradients).sum((0, 1))
-    return {weight: totals[name] / samples.batch_size for name, weight in policy.named_parameters()}
+        with torch.no_grad():
+            gradients = vmap(jacrev(of_row), in_dims=(None, 0))(weights, rows)
+        for name, each in gradients.items():
+            totals[name] += size_of(each).sum((0, 1))
+    return {parameters[name]: total for name, total in totals.items()}

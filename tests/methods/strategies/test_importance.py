@@ -52,10 +52,11 @@ def weighted_actions(distribution):
         yield action, distribution.log_prob(action).exp().item()
 
 
-@pytest.mark.parametrize("entries", [2**23, 300])
+@pytest.mark.parametrize(("entries", "rows"), [(2**23, 256), (10, 3)])
 @pytest.mark.parametrize("kind", SPACES)
-def test_the_fisher_matches_a_per_sample_autograd_loop(kind, entries, monkeypatch):
+def test_the_fisher_matches_a_per_sample_autograd_loop(kind, entries, rows, monkeypatch):
     monkeypatch.setattr(importance, "_MOST_GRADIENT_ENTRIES", entries)
+    monkeypatch.setattr(importance, "_ROWS_AT_ONCE", rows)
     policy, samples = policy_and_samples(SPACES[kind])
     weights = list(policy.parameters())
     expected = [torch.zeros_like(weight) for weight in weights]
@@ -109,3 +110,21 @@ def test_divergences_match_torchs():
         (Gaussian(a, b), Gaussian(c, d), distributions.kl_divergence(*normals).sum(1)),
     ]:
         torch.testing.assert_close(new.kl_from(old.packed()), expected)
+
+
+@pytest.mark.parametrize("measure", [fisher_diagonal, output_sensitivity])
+def test_the_short_way_for_linear_layers_changes_no_importance(measure, monkeypatch):
+    torch.manual_seed(0)
+    layout = InputLayout(spaces.Tuple([spaces.Box(-1, 1, (3,)), spaces.Box(0, 1, (6, 6, 2))]))
+    encoder = Encoder(layout, (5, 5, 5), layer_norm=True)
+    # One layer serves twice, so its gradient is no outer product.
+    encoder.layers[4] = encoder.layers[2]
+    policy = Policy(None, encoder, make_action_head(5, SPACES["box"]))
+    for weight in policy.parameters():
+        weight.data.normal_(0, 0.3)
+    samples = policy.completed(Samples((torch.randn(7, 3), torch.rand(7, 2, 6, 6))))
+    short = measure(policy, samples)
+    monkeypatch.setattr(importance, "_of_linear_layers", lambda *_: {})
+    long = measure(policy, samples)
+    torch.testing.assert_close(list(short.values()), list(long.values()), rtol=1e-4, atol=1e-6)
+    assert all(each.any() for each in short.values())
