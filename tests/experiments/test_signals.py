@@ -52,7 +52,7 @@ def test_a_signal_saves_after_the_update_and_stops(make, number, code, tmp_path)
 
 
 def test_a_second_signal_stops_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("sequoia.experiments.interrupts._SECONDS_OF_ONE_REQUEST", 0)
+    monkeypatch.setattr("sequoia.experiments.interrupts.SECONDS_OF_ONE_REQUEST", 0)
     with pytest.raises(Interrupted, match="is saved at step 64"):
         run_in_folder(small(), ppo(), tmp_path, monitors=[SignalAt(signal.SIGINT, 84, 88)])
 
