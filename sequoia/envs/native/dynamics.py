@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from torch import Tensor
 
@@ -19,26 +20,46 @@ TaskValues = dict[str, Any]
 
 @dataclass(frozen=True)
 class Attribute:
-    """A task parameter, under the name that Gymnasium's environment has for it, if any."""
+    """A number, or a list of numbers, that a task sets.
+
+    Args:
+        default: Its value in the unchanged environment. A tuple makes it a list of that length.
+        sampled: The range, above 0, from which sampled tasks draw it. With None they keep the
+            default.
+        at_least: The lowest value that a task may give.
+        above: A bound that a task's value must exceed.
+        at_most: The highest value that a task may give.
+        whole: Whether it takes whole numbers only. It still arrives as float32.
+    """
 
     default: float | tuple[float, ...]
-    #: The range that sampled tasks draw from. With None they keep the default.
     sampled: tuple[float, float] | None = None
     at_least: float | None = None
     above: float | None = None
     at_most: float | None = None
+    whole: bool = False
 
 
 @dataclass(frozen=True)
 class Dynamics(ABC):
-    """Pure, branchless functions of batched state, action and task.
+    """An environment as pure, branchless functions of a batch of states, actions and tasks.
 
-    No attribute changes a space, since a Method could read the task off it.
+    A state is a tensor of shape [rows, state_size]. A `task` maps each attribute's name to a
+    float32 tensor of shape [rows], or [rows, size] for a list. Where all rows share their task,
+    it has one row. No attribute changes a space, since a Method could read the task off it.
+
+    The fields of a subclass are its options, which `dataset_kwargs` sets.
+
+    Args:
+        max_episode_steps: The steps after which an episode is truncated.
     """
 
     max_episode_steps: int
-    attributes: ClassVar[Mapping[str, Attribute]]
+    attributes: ClassVar[Mapping[str, Attribute]] = {}
     state_size: ClassVar[int]
+    state_dtype: ClassVar[torch.dtype] = torch.float32
+    #: The random numbers that one step takes. With any, `step` has a fourth argument.
+    nb_step_draws: ClassVar[int] = 0
     #: Whether a point between two tasks is a task too, as smooth drift needs.
     interpolates: ClassVar[bool] = True
 
@@ -49,23 +70,33 @@ class Dynamics(ABC):
 
     @abstractmethod
     def observation_space(self) -> spaces.Box:
-        """Return the space of one row's observation."""
+        """Return the space of one row's observation. An image is [height, width, channels]."""
 
     @abstractmethod
     def action_space(self) -> spaces.Space:
-        """Return the space of one row's action."""
+        """Return the space of one row's action: a Box, Discrete or MultiDiscrete."""
 
     @abstractmethod
     def initial_state(self, uniform: Tensor, task: Task) -> Tensor:
-        """Turn draws from [0, 1), of shape [rows, nb_draws], into first states."""
+        """Return first states in `task`, from `uniform`: draws from [0, 1), [rows, nb_draws]."""
 
     @abstractmethod
-    def step(self, state: Tensor, action: Tensor, task: Task) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the next state, the reward, and whether the episode terminated."""
+    def step(
+        self, state: Tensor, action: Tensor, task: Task, *uniform: Any, **_: Any
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the next state, the reward, and whether the episode terminated, each by row.
+
+        `state`, `action` and `task` must stay as they are. With `nb_step_draws`, a fourth
+        argument, `uniform`, holds draws from [0, 1) of shape [rows, nb_step_draws].
+        """
 
     def observe(self, state: Tensor, task: Task) -> Tensor:
-        """Return the observation of a state, in memory of its own."""
+        """Return the observation of each `state` in its `task`, in memory of its own."""
         return state.clone()
+
+    def action_mask(self, state: Tensor, task: Task) -> Tensor | None:
+        """Return flags, [rows, choices], for the actions that `state` and `task` allow, or None."""
+        return None
 
     def default_task(self) -> TaskValues:
         """Return the unchanged environment."""
@@ -81,16 +112,30 @@ class Dynamics(ABC):
         """
         random = np.random.default_rng(seed)
 
-        def draw(low: float, high: float) -> float:
+        def draw(attribute: Attribute, default: Any) -> Any:
+            if isinstance(default, tuple):
+                return [draw(attribute, each) for each in default]
+            low, high = attribute.sampled or ()
+            value = low * math.pow(high / low, random.random())
             # Four digits keep a task readable, and the same under every maths library.
-            return float(f"{low * math.pow(high / low, random.random()):.4g}")
+            return float(round(value) if attribute.whole else f"{value:.4g}")
 
-        ranges = {name: each.sampled for name, each in self.attributes.items() if each.sampled}
-        drawn = [{name: draw(*each) for name, each in ranges.items()} for _ in range(count - 1)]
+        sampled = {name: each for name, each in self.attributes.items() if each.sampled}
+        drawn = [
+            {name: draw(each, each.default) for name, each in sampled.items()}
+            for _ in range(count - 1)
+        ]
         return [self.default_task() | changes for changes in [{}, *drawn]]
 
     def check_task(self, task: TaskValues, index: int) -> None:  # noqa: B027
         """Raise a `UsageError` for a task whose attributes, each in range, do not fit together."""
+
+
+def advance(
+    dynamics: Dynamics, state: Tensor, action: Tensor, task: Task, uniform: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Call `step`, with the draws if it takes any."""
+    return dynamics.step(state, action, task, *([uniform] if dynamics.nb_step_draws else []))
 
 
 def symmetric_box(high: Sequence[float]) -> spaces.Box:

@@ -15,7 +15,7 @@ from sequoia.core.errors import NotApplicable, RunError
 from sequoia.core.seeding import RandomStream
 from sequoia.envs.base import EnvFamily, EnvRequest, ScoredEnv, Scores, Step, TaskClock
 from sequoia.envs.native import NATIVE_ENVS
-from sequoia.envs.native.dynamics import Dynamics, Task
+from sequoia.envs.native.dynamics import Dynamics, Task, advance
 from sequoia.envs.native.tasks import (
     DrawnTasks,
     FixedTasks,
@@ -58,7 +58,9 @@ class BatchedEnv(ScoredEnv):
         )
         self.dynamics, self.tasks, self.shows_labels = dynamics, tasks, shows_labels
         self.random = RandomStream(seed, device)
-        self.state = nn.Buffer(torch.zeros(num_envs, dynamics.state_size, dtype=torch.float32))
+        self.state = nn.Buffer(
+            torch.zeros(num_envs, dynamics.state_size, dtype=dynamics.state_dtype)
+        )
         self.done = nn.Buffer(torch.zeros(num_envs, dtype=torch.bool))
         self.overflowed = nn.Buffer(torch.zeros(num_envs, dtype=torch.bool))
         self.to(device)
@@ -83,7 +85,9 @@ class BatchedEnv(ScoredEnv):
             check_also_after(self._approach_episode_limit)
             labels = self.tasks.labels()
             task = self.tasks.task(labels)
-            state, reward, terminated = self.dynamics.step(self.state, actions, task)
+            draws = self.dynamics.nb_step_draws
+            uniform = self.random.uniform(self.num_envs, draws) if draws else None
+            state, reward, terminated = advance(self.dynamics, self.state, actions, task, uniform)
             self.overflowed.logical_or_(~(state.sum(1) + reward).isfinite())
 
             # As in Gymnasium, a last step can be both terminated and truncated.

@@ -108,6 +108,8 @@ def _read_value(label: str, given: Any, attribute: Attribute) -> float | list[fl
         number = read_float(label, value)
         bounds = {name: getattr(attribute, name) for name in ("at_least", "above", "at_most")}
         check_range(label, number, **bounds)
+        if attribute.whole and number % 1:
+            raise UsageError(f"{label} must be a whole number, not {shown(value)}.")
         return number
 
     if not isinstance(attribute.default, tuple):
