@@ -17,7 +17,7 @@ from sequoia.envs.gymnasium.task_env import TaskEnvRecipe, TaskRecipe
 from sequoia.envs.native.classic_control import CartPole
 from sequoia.envs.tasks import TaskSchedule
 from sequoia.settings import ContinualRLSetting, IncrementalRLSetting
-from tests.envs.adapter.running import brief
+from tests.envs.gymnasium.running import brief
 from tests.envs.wrappers.probes import Counter, counters
 from tests.helpers import Scripted, small
 

@@ -16,8 +16,8 @@ from sequoia.envs.gymnasium import inspection
 from sequoia.envs.gymnasium.env import GymnasiumFamily
 from sequoia.methods import RandomMethod
 from sequoia.settings import ContinualRLSetting, DiscreteTaskAgnosticRLSetting
-from tests.envs.adapter.running import brief, notes_of, run_quietly
-from tests.envs.adapter.toys import Configured, Toy, toy
+from tests.envs.gymnasium.running import brief, notes_of, run_quietly
+from tests.envs.gymnasium.toys import Configured, Toy, toy
 from tests.helpers import Scripted
 
 HIDDEN = {"setting": DiscreteTaskAgnosticRLSetting}

@@ -10,7 +10,7 @@ import pytest
 
 from sequoia import RunError, UsageError
 from sequoia.envs.gymnasium.vector import make_batched_env
-from tests.envs.vector.toys import Faulty, is_running, survivors
+from tests.envs.gymnasium.vector_toys import Faulty, is_running, survivors
 
 ROOT = Path(__file__).parents[3]
 here_and_in_workers = pytest.mark.parametrize("workers", [0, 2])
@@ -123,7 +123,7 @@ def test_workers_end_with_the_environment_and_so_does_what_they_started(is_close
 PARENT = """
 import signal
 from sequoia.envs.gymnasium.vector import make_batched_env
-from tests.envs.vector.toys import Faulty
+from tests.envs.gymnasium.vector_toys import Faulty
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 env = make_batched_env(Faulty, 2, num_workers=2, timeout=None)

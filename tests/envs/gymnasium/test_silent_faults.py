@@ -13,8 +13,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from sequoia import UsageError
 from sequoia.envs.gymnasium.actions import common_space, flat_space
 from sequoia.methods import PPO, RandomMethod
-from tests.envs.adapter.running import brief, notes_of, run_quietly
-from tests.envs.adapter.toys import Guess, Priced, Toy, toy
+from tests.envs.gymnasium.running import brief, notes_of, run_quietly
+from tests.envs.gymnasium.toys import Guess, Priced, Toy, toy
 
 MODULE = SimpleNamespace(price=1.0)
 

@@ -11,8 +11,8 @@ from sequoia import UsageError
 from sequoia.envs.gymnasium.actions import ActionMap, common_space, flat_space
 from sequoia.methods import PPO, RandomMethod
 from sequoia.settings import DiscreteTaskAgnosticRLSetting, TaskIncrementalRLSetting
-from tests.envs.adapter.running import always, brief, notes_of, run_quietly
-from tests.envs.adapter.toys import Guess, toy
+from tests.envs.gymnasium.running import always, brief, notes_of, run_quietly
+from tests.envs.gymnasium.toys import Guess, toy
 
 CAR = Dict(gas=Box(0, 10), gear=Discrete(3, start=1))
 

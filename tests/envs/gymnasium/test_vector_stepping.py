@@ -11,7 +11,7 @@ from gymnasium.wrappers import TimeLimit, TransformAction, TransformReward
 
 from sequoia import UsageError
 from sequoia.envs.gymnasium.vector import make_batched_env
-from tests.envs.vector.toys import Counter, GlobalNoise
+from tests.envs.gymnasium.vector_toys import Counter, GlobalNoise
 
 here_and_in_workers = pytest.mark.parametrize("workers", [0, 2])
 

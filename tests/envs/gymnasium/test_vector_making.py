@@ -14,7 +14,7 @@ from sequoia.envs.gymnasium import workers
 from sequoia.envs.gymnasium.factories import make_env, name_of
 from sequoia.envs.gymnasium.vector import make_batched_env
 from sequoia.envs.gymnasium.workers import Cost, fastest_num_workers
-from tests.envs.vector.toys import Configured, Counter, Faulty, Slow
+from tests.envs.gymnasium.vector_toys import Configured, Counter, Faulty, Slow
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from sequoia.envs.gymnasium.factories import Constructor
 from sequoia.envs.gymnasium.task_env import TaskEnvRecipe, TaskRecipe
 from sequoia.envs.wrappers.old_api import OldAPIWrapper
 from sequoia.methods import RandomMethod
-from tests.envs.adapter.running import brief, run_quietly
-from tests.envs.adapter.toys import Toy, toy
+from tests.envs.gymnasium.running import brief, run_quietly
+from tests.envs.gymnasium.toys import Toy, toy
 
 
 def success_for(value):

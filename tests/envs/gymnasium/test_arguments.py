@@ -21,11 +21,11 @@ from sequoia.settings import (
     MultiTaskRLSetting,
 )
 from sequoia.settings.rl.plan import plan_run
-from tests.envs.adapter.running import always, brief, notes_of, run_quietly
-from tests.envs.adapter.toys import Configured, Priced, Toy, toy
+from tests.envs.gymnasium.running import always, brief, notes_of, run_quietly
+from tests.envs.gymnasium.toys import Configured, Priced, Toy, toy
 from tests.helpers import Scripted
 
-LAKE = "tests.envs.adapter.toys:lake"
+LAKE = "tests.envs.gymnasium.toys:lake"
 RIGHT = 2
 
 
@@ -115,14 +115,14 @@ def test_a_factory_by_name_may_get_a_required_argument_from_its_tasks():
 
 
 def test_make_batched_env_takes_a_factory_by_name():
-    with make_batched_env("tests.envs.adapter.toys:Priced", 2, num_workers=0) as env:
+    with make_batched_env("tests.envs.gymnasium.toys:Priced", 2, num_workers=0) as env:
         assert env.get_attr("total") == (1, 1)
 
 
 def test_the_command_line_gives_arguments_and_a_folder_keeps_them(tmp_path, capsys):
     def run(count):
         words = "--setting incremental_rl --method random --train_steps_per_task 8 --batch_size 2"
-        words += " --dataset tests.envs.adapter.toys:Priced --test_episodes_per_task 1"
+        words += " --dataset tests.envs.gymnasium.toys:Priced --test_episodes_per_task 1"
         words += f" --num_workers 0 --backend eager --output {tmp_path}"
         return main([*words.split(), "--dataset_kwargs", f"{{count: {count}}}"])
 
@@ -186,8 +186,8 @@ def test_arguments_cannot_drift():
         (Configured, None, "config:\n  bonus: 4,800", "no separators"),
         (LAKE, None, None, "called with no size"),
         (LAKE, "[{size: 3}, {}]", None, "missing a required argument: 'size'"),
-        ("tests.envs.adapter.toys:laek", None, None, "Did you mean 'lake'"),
-        ("tests.envs.adapter.toys:np", None, None, "must be a function or class"),
+        ("tests.envs.gymnasium.toys:laek", None, None, "Did you mean 'lake'"),
+        ("tests.envs.gymnasium.toys:np", None, None, "must be a function or class"),
         ("toys.py:lake", None, None, "reads package.module:name"),
         (partial(toy(__init__=lambda self, **any: None)), "[{lenght: 2}]", None, "mean 'length'"),
     ],

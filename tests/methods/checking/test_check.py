@@ -149,7 +149,7 @@ def test_an_exception_names_its_hook_and_the_users_line(hook):
     message = complaint(type("Broken", (Saving,), {hook: broken}), **ONE_SETTING)
     assert f"{hook.replace('__init__', 'The constructor')} raised RuntimeError" in message
     line = broken.__code__.co_firstlineno + 1
-    assert f"test_checking.py:{line}: torch.nn.Linear(2, 2)(torch.zeros(3))" in message
+    assert f"test_check.py:{line}: torch.nn.Linear(2, 2)(torch.zeros(3))" in message
     assert "before the first fit" not in message
 
 
