@@ -361,10 +361,12 @@ options:
   Benchmark:
     name description dataset tasks train_steps_per_task cycles max_episode_steps score random_score
     solved_score measures certify_in presets untuned certificate dataset_kwargs
+    full_test_every
   RLSetting: &setting
     benchmark dataset nb_tasks train_steps_per_task cycles valid_steps_per_task
     test_episodes_per_task score eval_every batch_size max_episode_steps train_task_schedule
     num_workers env_timeout seed device backend dataset_kwargs
+    full_test_every
   continual_rl: *setting
   discrete_task_agnostic_rl: *setting
   incremental_rl: *setting
@@ -378,6 +380,7 @@ flags:
     train_steps_per_task cycles valid_steps_per_task test_episodes_per_task score eval_every
     batch_size max_episode_steps train_task_schedule num_workers env_timeout seed device backend
     dataset_kwargs
+    full_test_every
   sequoia list: ""
   sequoia info: ""
   sequoia bench:
@@ -385,6 +388,7 @@ flags:
     nb_tasks train_steps_per_task cycles valid_steps_per_task test_episodes_per_task score
     eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
+    full_test_every
   sequoia leaderboard: output rank_by merge_edits
   sequoia certify:
     jobs ray benchmark setting seeds first_seed output checkpoint_every logger gif eval_every
@@ -394,6 +398,7 @@ flags:
     gif dataset nb_tasks train_steps_per_task cycles valid_steps_per_task test_episodes_per_task
     score eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
+    full_test_every
   sequoia evaluate: seed method device test_episodes_per_task
   sequoia gif: seed method device tasks output
   sequoia transfer: reference

@@ -71,6 +71,13 @@ class RLSettingOptions(Options):
     eval_every: int | None = option(
         None, "Training steps between extra tests on all tasks. Unset: none.", at_least=1
     )
+    full_test_every: int | None = option(
+        None,
+        "Test all tasks only after every so many, and after the last. After the others, test the "
+        "task just trained and the next. Unset: the benchmark's, or 1.",
+        at_least=1,
+        at_most=MOST_TASKS,
+    )
     batch_size: int | None = option(
         None,
         "Parallel environments. Unset: the Method's preference.",

@@ -17,6 +17,12 @@ def derive_seed(seed: int, stream: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{seed}/{stream}".encode()).digest()[:4], "big")
 
 
+def spread_seed(seed: int, rows: int) -> list[int]:
+    """Return a seed for each row of a batch."""
+    # With Gymnasium's seed + i, runs with neighbouring seeds would share most episodes.
+    return np.random.SeedSequence(seed).generate_state(rows).tolist()
+
+
 @contextmanager
 def seeded_globals(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global generators of Python, NumPy and torch, and put them back afterwards.

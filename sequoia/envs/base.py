@@ -147,6 +147,8 @@ class EnvRequest:
     scores: Scores | None = None
     num_workers: int | None = None
     timeout: float | None = None
+    #: For Gymnasium's: the seed of each row's first reset. Unset: they are spread from `seed`.
+    row_seeds: list[int] | None = None
 
 
 class EnvFamily(ABC):

@@ -22,7 +22,7 @@ from sequoia.envs.pictures import Shot, step_seconds, take_shots
 from sequoia.envs.scores import FirstEpisodes
 from sequoia.experiments.loading import load_trained, read_seed
 from sequoia.settings import RLSetting
-from sequoia.settings.rl.evaluation import play
+from sequoia.settings.rl.evaluation import Round, play
 from sequoia.settings.rl.plan import Plan, request_of
 
 MOST_TILES, MOST_FRAMES = 25, 128
@@ -71,7 +71,9 @@ def film(
         page = chosen[start : start + MOST_TILES]
         reel = _Reel(page, [request.schedule.tasks[task] for task in page])
         with seeded_globals(derive_seed(request.seed, "globals"), plan.device), torch.no_grad():
-            scores = play(method, plan.setting.family, request, torch.tensor(page), reel.watch)
+            scores = play(
+                method, plan.setting.family, Round(request, torch.tensor(page)), reel.watch
+            )
         ends = [_outcome(each, plan.setting.family.score) for each in scores.returns.tolist()]
         content = reel.gif(ends, scores.lengths.tolist())
         paths.append(folder / _file_name(page, count))

@@ -46,9 +46,10 @@ class LoggerMonitor(Monitor):
         terms = {f"train/{name}": float(line[name]) for name in line if name != "env_steps"}
         self._send(terms, line["env_steps"])
 
-    def on_test(self, env_steps: int, scores: list[float]) -> None:
-        tasks = {f"test/task_{task}": score for task, score in enumerate(scores)}
-        self._send({"test/mean": fmean(scores), **tasks}, env_steps)
+    def on_test(self, env_steps: int, scores: list[Any]) -> None:
+        tasks = {f"test/task_{task}": each for task, each in enumerate(scores) if each is not None}
+        mean = {} if None in scores else {"test/mean": fmean(scores)}
+        self._send(mean | tasks, env_steps)
 
     def on_end(self, results: Results | None) -> None:
         if results is not None:

@@ -25,7 +25,7 @@ from sequoia.results.records import BenchmarkRecord
 #: How and where a run was computed. Runs that differ only in these are seeds of one row.
 EXECUTION_OPTIONS = ("seed", "device", "backend", "num_workers", "env_timeout", "checkpoint_every")
 #: Options of the Setting that an entrant may choose. Any other option makes another board.
-ENTRANT_OPTIONS = ("batch_size", "eval_every")
+ENTRANT_OPTIONS = ("batch_size", "eval_every", "full_test_every")
 METHOD_MARK = "code"
 _METHOD_KEYS = ("name", "options", "strategies")
 # They change no score, and the machine at hand may want others.
@@ -135,6 +135,8 @@ class Identity:
         """Everything besides the Method's name that the runs of one row share."""
         setting, method = self.config["setting"], self.config["method"]
         chosen = {name: setting.get(name) for name in ENTRANT_OPTIONS}
+        if chosen["full_test_every"] is None:
+            del chosen["full_test_every"]
         others = {name: value for name, value in method.items() if name not in _METHOD_KEYS}
         code = {name: each for name, each in self.marks.items() if name == METHOD_MARK}
         return self.method_flags | chosen | others | code

@@ -95,6 +95,7 @@ class Span:
     def around(cls, values: Sequence[Any], board: Board) -> Self:
         """Return a range that holds the values, and 0 to 1 where those mean something."""
         known = np.concatenate([*map(np.ravel, values), [0, 1] if board.has_unit_scale else []])
+        known = known[~np.isnan(known)]
         low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 1.0)
         margin = 0 if high - low > 1e-9 * abs(low) else max(abs(low) / 10, 0.5)
         return cls(low - margin, high + margin)

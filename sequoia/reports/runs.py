@@ -52,7 +52,7 @@ class FinishedRun:
     #: Each task's part in the ranking metrics that are a mean over tasks.
     by_task: dict[str, list[float | None]]
     undefined_metrics: dict[str, str]
-    #: Test scores by evaluation and task. Evaluation 0 is untrained.
+    #: Test scores by evaluation and task. Evaluation 0 is untrained. NaN is untested.
     matrix: np.ndarray
     #: The mean training score in equal stretches of the budget; NaN where no episode ended.
     training_curve: np.ndarray
@@ -75,19 +75,20 @@ def summarize(results: Results, folder: Path) -> FinishedRun:
     )
     check_consistency(results)
     metrics = results.metrics
-    raw = np.array([results.initial_scores, *results.objective_matrix])
+    raw = np.array([results.initial_scores, *results.objective_matrix], dtype=float)
     scale, total = Scale(results), total_steps(results)
-    matrix = np.array([scale.row(results.initial_scores), *results.normalized_matrix])
+    matrix = np.array([scale.row(results.initial_scores), *results.normalized_matrix], dtype=float)
 
     periodic = np.reshape([scale.row(row) for row in results.periodic_scores], (-1, raw.shape[1]))
     fit_ends = [*(results.task_starts or [])[1 : len(matrix) - 1], total]
     test_curve = dict(zip(results.periodic_steps, periodic.mean(1).tolist(), strict=True))
-    test_curve |= dict(zip([0, *fit_ends], matrix.mean(1).tolist(), strict=True))
+    means = zip([0, *fit_ends], matrix.mean(1).tolist(), strict=True)
+    test_curve |= {step: mean for step, mean in means if not np.isnan(mean)}
 
     costs: dict[str, float] = {f"{n}_steps": results.env_steps[n] for n in ("train", "valid")}
     costs["wall_seconds"] = results.wall_seconds
     score = metrics[RANKED_BY]
-    figures = [*costs.values(), *test_curve.values(), np.abs(matrix).max()]
+    figures = [*costs.values(), *test_curve.values(), np.nanmax(np.abs(matrix))]
     figures += [value for value in metrics.values() if value is not None]
     if score is None or not all(abs(figure) < _LARGEST_SCORE for figure in figures):
         raise ValueError("a score or a cost is too large")
@@ -128,7 +129,7 @@ def mean_where_known(values: np.ndarray) -> np.ndarray:
 
 def _accidents_in(results: Results) -> int:
     """Count the scores that are down to chance. There are none if all episodes are alike."""
-    tests = np.sort(results.test_returns, axis=2)
+    tests = np.sort([test for test in results.test_returns if all(test)], axis=2)
     unusual = int((tests != tests[:, :, tests.shape[2] // 2, None]).sum(axis=(1, 2)).max())
     curves = results.training_curves
     return unusual and unusual + sum(len({*curve.mean_returns[1:]}) // 2 for curve in curves)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import cycle
-from statistics import fmean
+from typing import Any
 
 from sequoia.results import metrics
 from sequoia.results.metrics import Matrix, Table, Undefined
@@ -11,6 +11,7 @@ from sequoia.results.records import (
     RunRecord,
     closing_points,
     joined_curve,
+    mean_scores,
     stage_curves,
     training_periods,
 )
@@ -49,8 +50,8 @@ class MeasuredRun(RunRecord):
     """A run with its figures, each computed once."""
 
     @property
-    def objective_matrix(self) -> list[list[float]]:
-        """Mean test scores: a row for each `fit` call, a column for each task."""
+    def objective_matrix(self) -> list[list[Any]]:
+        """Mean test scores: a row for each `fit` call, a column for each task; None if untested."""
         return [list(row) for row in self._raw_tests[1:]]
 
     @property
@@ -69,7 +70,7 @@ class MeasuredRun(RunRecord):
         return Scale(self).is_normalized
 
     @property
-    def normalized_matrix(self) -> list[list[float]]:
+    def normalized_matrix(self) -> list[list[Any]]:
         """`objective_matrix` on the scale of the metrics."""
         return [list(row) for row in self._tests[1:]]
 
@@ -92,22 +93,22 @@ class MeasuredRun(RunRecord):
 
     @property
     def isolated_forgetting(self) -> Table | None:
-        """`[i][j]` is the fall on an earlier task j in `fit` call i. None as `forgetting`."""
+        """`[i][j]` is the fall on an earlier task j in `fit` call i. It needs full tests."""
         return self._table(metrics.isolated_forgetting)
 
     @property
     def zero_shot_transfer(self) -> Table | None:
-        """`[i][j]` is the rise on a later task j in `fit` call i. None as `forgetting`."""
+        """`[i][j]` is the rise on a later task j in `fit` call i. It needs full tests."""
         return self._table(metrics.zero_shot_transfer)
 
     @cached_property
-    def _raw_tests(self) -> list[list[float]]:
+    def _raw_tests(self) -> list[list[Any]]:
         """The mean scores untrained, and then after each `fit` call."""
-        return [[fmean(task) for task in test] for test in self.test_returns]
+        return list(map(mean_scores, self.test_returns))
 
     @cached_property
-    def _tests(self) -> list[list[float]]:
-        return list(map(Scale(self).row, self._raw_tests))
+    def _tests(self) -> list[list[Any]]:
+        return list(map(Scale(self).partial_row, self._raw_tests))
 
     @cached_property
     def _metrics(self) -> dict[str, float | Undefined]:
@@ -167,7 +168,9 @@ class MeasuredRun(RunRecord):
 
     def _table(self, metric: Callable[[Matrix, Sequence[float]], Table]) -> Table | None:
         rows = self._task_rows
-        return None if isinstance(rows, Undefined) else metric(rows, self._tests[0])
+        if isinstance(rows, Undefined) or any(None in row for row in rows):
+            return None
+        return metric(rows, self._tests[0])
 
     def _forward_transfer(self) -> float | Undefined:
         if isinstance(reference := reference_areas(self), Undefined):

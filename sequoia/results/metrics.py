@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
+from typing import Any
 
-Matrix = Sequence[Sequence[float]]
+#: A cell that was not tested is None. Only the two tables read such cells.
+Matrix = Sequence[Sequence[Any]]
 Table = list[list[float | None]]
 
 # Above this, forward transfer would magnify the noise in an area more than twentyfold.

@@ -83,12 +83,12 @@ def learning_curves(results: MeasuredRun) -> Figure:
 def task_matrix(results: MeasuredRun) -> Figure:
     """Plot the test score on each task, untrained and after each `fit` call."""
     rows = labelled_rows(results)
-    scores = np.array(list(rows.values()))
+    scores = np.array(list(rows.values()), dtype=float)
     height, width = scores.shape
     size = (min(max(3 + 0.8 * width, 7), 11), min(max(1.1 + 0.55 * height, 2.6), 7.6))
     figure, above = titled_figure(results, *size)
     axes = figure.add_subplot()
-    low, high = (0, 1) if results.score == "success" else (scores.min(), scores.max())
+    low, high = (0, 1) if results.score == "success" else (np.nanmin(scores), np.nanmax(scores))
     image = axes.imshow(
         scores,
         cmap="viridis",
@@ -105,7 +105,8 @@ def task_matrix(results: MeasuredRun) -> Figure:
         light = low + 0.6 * (high - low)
         for (row, task), score in np.ndenumerate(scores):
             color = "black" if score > light else "white"
-            axes.text(task, row, f"{score:z.{decimals}f}", ha="center", va="center", color=color)
+            text = "" if math.isnan(score) else f"{score:z.{decimals}f}"
+            axes.text(task, row, text, ha="center", va="center", color=color)
         for stage in range(height - 1 if height > 2 else 0):
             corner = (stage % width - 0.5, stage + 0.5)
             axes.add_patch(
@@ -115,8 +116,9 @@ def task_matrix(results: MeasuredRun) -> Figure:
     axes.set_xticks(range(0, width, every))
     named_rows = range(0, height, max(every, -(-height // _MOST_WRITTEN_ROWS)) if height > 2 else 1)
     axes.set_yticks(named_rows, [list(rows)[row] for row in named_rows])
-    outlined = " (outlined: the task just trained)" if axes.patches else ""
-    axes.set_xlabel(f"task tested{outlined}")
+    keys = ["outlined: the task just trained"] if axes.patches else []
+    keys += ["blank: not tested"] if np.isnan(scores).any() else []
+    axes.set_xlabel("task tested" + (f" ({'; '.join(keys)})" if keys else ""))
     _lay_out(figure, above, bar)
     return figure
 
@@ -145,7 +147,7 @@ def _lay_out(figure: Figure, above: float, bar: Axes | None) -> None:
 def task_scores(results: MeasuredRun) -> Figure:
     """Plot each task's test score through training, in a panel of its own."""
     tests, scale = _scores_through_training(results), Scale(results)
-    scores = np.array([scale.row(row) for row in tests.values()])
+    scores = np.array([scale.partial_row(row) for row in tests.values()], dtype=float)
     periods, total, count = training_periods(results), total_steps(results), scores.shape[1]
     every = math.ceil(count / _MOST_PANELS)
     tasks = range(0, count, every)
@@ -157,7 +159,7 @@ def task_scores(results: MeasuredRun) -> Figure:
     panels = [figure.add_subplot(grid[at % rows, at // rows]) for at in range(len(tasks))]
 
     has_ends = scale.is_normalized or results.score == "success"
-    span = [scores.min(), scores.max(), *([0, 1] if has_ends else [])]
+    span = [np.nanmin(scores), np.nanmax(scores), *([0, 1] if has_ends else [])]
     margin = 0.08 * (np.ptp(span) or abs(span[0]) or 1)
     dot = "o" if len(tests) * columns <= _MOST_DOTS else ""
     for place, (task, axes) in enumerate(zip(tasks, panels, strict=True)):
@@ -165,7 +167,9 @@ def task_scores(results: MeasuredRun) -> Figure:
         for period in (periods or [])[task::count]:
             # The outline keeps a period that is thinner than a pixel in sight.
             axes.axvspan(*period, color="#fdd9a5", linewidth=1)
-        axes.plot(list(tests), scores[:, task], marker=dot, ms=3, lw=1.3, clip_on=False, zorder=3)
+        known = ~np.isnan(scores[:, task])
+        points = np.array(list(tests))[known], scores[known, task]
+        axes.plot(*points, marker=dot, ms=3, lw=1.3, clip_on=False, zorder=3)
         axes.text(0, 1.03, f"task {task}", transform=axes.transAxes, va="bottom", size=9)
         if has_ends:
             axes.hlines([0, 1], 0, total, color="0.8", linewidth=0.6)
@@ -219,11 +223,11 @@ def plasticity(results: MeasuredRun) -> Figure | None:
     return figure
 
 
-def _scores_through_training(results: MeasuredRun) -> dict[float, list[float]]:
+def _scores_through_training(results: MeasuredRun) -> dict[float, list[Any]]:
     """Return each task's mean test score at every step that has a test, in order of step."""
     matrix, periods = results.objective_matrix, training_periods(results)
     fit_ends = [end for _, end in periods] if periods and matrix[1:] else [total_steps(results)]
-    tests: dict[float, list[float]] = {0: results.initial_scores}
+    tests: dict[float, list[Any]] = {0: results.initial_scores}
     tests.update(zip(results.periodic_steps, results.periodic_scores, strict=True))
     # At a step that has both, the test after `fit` is the one that the metrics use.
     tests.update(zip(fit_ends, matrix, strict=True))

@@ -14,7 +14,7 @@ from sequoia.config.setting_options import MOST_TASKS, Score
 from sequoia.core.errors import UsageError, shown
 from sequoia.results.fingerprints import Fingerprints
 from sequoia.results.measures import MeasuredRun
-from sequoia.results.records import stage_tasks, total_steps
+from sequoia.results.records import stage_tasks, tested_after, total_steps
 
 _Run = TypeVar("_Run", bound=MeasuredRun)
 # What the metrics, the summary and the plots take from `config`.
@@ -37,11 +37,13 @@ def read_results(results_class: type[_Run], content: dict[str, Any]) -> _Run:
         if config["setting"].get("benchmark") is not None:
             # Without its constants, the run would pass raw scores for normalised ones.
             read_field(content, "benchmark", dict)
-    cycles, score = (config["setting"].get(name) for name in ("cycles", "score"))
-    _require(
-        cycles is None or (type(cycles) is int and 1 <= cycles <= MOST_TASKS),
-        f"config.setting.cycles must be from 1 to {MOST_TASKS:,}, not {shown(cycles)}",
-    )
+    for name in ("cycles", "full_test_every"):
+        count = config["setting"].get(name)
+        _require(
+            count is None or (type(count) is int and 1 <= count <= MOST_TASKS),
+            f"config.setting.{name} must be from 1 to {MOST_TASKS:,}, not {shown(count)}",
+        )
+    score = config["setting"].get("score")
     _require(
         score in (None, *get_args(Score)),
         f"config.setting.score must be return or success, not {shown(score)}",
@@ -121,7 +123,10 @@ def _check_tests(results: MeasuredRun) -> None:
         len(tests) in (2, count * results.cycles + 1) and all(len(test) == count for test in tests),
         f"test_returns must test all {count} tasks, untrained and after each fit call",
     )
-    episodes = {len(task) for test in tests for task in test}
+    episodes, every = {len(task) for task in tests[0]}, _given(results, "full_test_every") or 1
+    for fit, test in enumerate(tests[1:]):
+        due = tested_after(fit, len(tests) - 1, count, every) or range(count)
+        episodes |= {len(each) for task, each in enumerate(test) if each or task in due}
     _require(len(episodes) == 1 and 0 not in episodes, "test_returns lacks some episodes")
     if results.score == "success":
         scores = {each for test in tests for task in test for each in task}
@@ -183,9 +188,9 @@ def check_consistency(results: MeasuredRun) -> None:
 def check_stored_means(results: MeasuredRun, content: dict[str, Any]) -> None:
     """Refuse a file whose mean test scores are not those of its episodes."""
     for name in ("initial_scores", "objective_matrix"):
-        own = getattr(results, name)
-        stored = content.get(name, own)
-        if np.shape(stored) != np.shape(own) or not np.allclose(stored, own):
+        own = np.array(getattr(results, name), dtype=float)
+        stored = np.array(content.get(name, own), dtype=float)
+        if stored.shape != own.shape or not np.allclose(stored, own, equal_nan=True):
             raise UsageError(f"These results contradict themselves: {name} is not of test_returns.")
 
 

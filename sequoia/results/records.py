@@ -54,6 +54,7 @@ class RunRecord:
     #: The name of the environment, or of each task's.
     environment: str
     #: Each test episode's `score`, by evaluation, task and episode. Evaluation 0 is untrained.
+    #: A task that an evaluation left out has no episodes.
     test_returns: list[list[list[float]]] = field(repr=False)
     training_curves: list[TrainingCurve] = field(repr=False)
     #: Each task's attributes.
@@ -91,6 +92,18 @@ class RunRecord:
     def cycles(self) -> int:
         """The passes through the tasks."""
         return self.config["setting"].get("cycles") or 1
+
+
+def mean_scores(test: list[list[float]]) -> list[float | None]:
+    """Return each task's mean over the episodes of a test; None if it was left out."""
+    return [fmean(task) if task else None for task in test]
+
+
+def tested_after(fit: int, fits: int, tasks: int, full_test_every: int) -> tuple[int, ...] | None:
+    """Return the tasks that the metrics need a test of after a `fit` call; None for all."""
+    if (fit + 1) % full_test_every == 0 or fit + 1 == fits or tasks <= 2:
+        return None
+    return fit % tasks, (fit + 1) % tasks
 
 
 def total_steps(results: RunRecord) -> int:

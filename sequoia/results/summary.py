@@ -6,7 +6,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Iterator
 from statistics import fmean
-from typing import TextIO
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -64,7 +64,7 @@ def title_of(results: MeasuredRun) -> str:
     return printable(f"{title} ({'; '.join(caveats)})" if caveats else title)
 
 
-def labelled_rows(results: MeasuredRun) -> dict[str, list[float]]:
+def labelled_rows(results: MeasuredRun) -> dict[str, list[Any]]:
     """Return the untrained scores and the task matrix, under each row's name."""
     matrix = results.objective_matrix
     stages = (stage_name(stage, len(matrix[0]), results.cycles) for stage in range(len(matrix)))
@@ -76,7 +76,7 @@ def decimals_for(results: MeasuredRun) -> int:
     """Return the decimals that give the largest score at least three digits."""
     if results.score == "success":
         return 2
-    return decimals_to_show(score for row in labelled_rows(results).values() for score in row)
+    return decimals_to_show(each or 0 for row in labelled_rows(results).values() for each in row)
 
 
 def plain_console(file: TextIO) -> Console:
@@ -128,7 +128,7 @@ def _score_table(results: MeasuredRun) -> Table:
     rows, matrix = labelled_rows(results), results.objective_matrix
     if len(matrix[0]) <= _MOST_TASK_COLUMNS:
         header = [*(f"task {task}" for task in range(len(matrix[0]))), "mean"]
-        rows = {name: [*scores, fmean(scores)] for name, scores in rows.items()}
+        rows = {name: [*row, None if None in row else fmean(row)] for name, row in rows.items()}
     else:
         # The whole matrix would not fit a terminal, so each task gets a line.
         columns = {"untrained": results.initial_scores}
@@ -145,5 +145,5 @@ def _score_table(results: MeasuredRun) -> Table:
     for name in header:
         table.add_column(name, justify="right")
     for name, scores in rows.items():
-        table.add_row(name, *(f"{score:z.{decimals}f}" for score in scores))
+        table.add_row(name, *("-" if each is None else f"{each:z.{decimals}f}" for each in scores))
     return table

@@ -31,6 +31,8 @@ class Phase:
     end: int
     train_steps: int
     valid_steps: int
+    #: The tasks that are tested after it; None for all.
+    tested: tuple[int, ...] | None = None
 
 
 class Scenario(Protocol):
@@ -65,8 +67,8 @@ class Scenario(Protocol):
     def fit(self, phase: Phase) -> None:
         """Have the Method train on what is left of the phase."""
 
-    def test(self) -> tuple[list[list[float]], int]:
-        """Return each task's test scores, and the steps that they took."""
+    def test(self, tasks: Sequence[int] | None) -> tuple[list[list[float]], int]:
+        """Test these tasks, or all. Return each task's scores, if any, and the steps taken."""
 
     def steps_taken(self) -> int:
         """Return the training steps that the Method has had so far."""
@@ -168,7 +170,8 @@ class Run(BudgetListener):
 
     def _end_phase(self) -> None:
         measured = self._measured
-        measured.test_returns.append(self._test())
+        is_periodic_too = measured.periodic.is_due(before=self._phase.end + 1)
+        measured.test_returns.append(self._test(None if is_periodic_too else self._phase.tested))
         measured.periodic.fill(measured.test_returns[-1], before=self._phase.end + 1)
         with seeded_globals(0, self._scenario.device), torch.no_grad():
             share = self._method.dormant_share(self._scenario.latest_observations())
@@ -177,9 +180,9 @@ class Run(BudgetListener):
         measured.dormant_shares.append(share)
         self._fit_number += 1
 
-    def _test(self) -> list[list[float]]:
+    def _test(self, tasks: Sequence[int] | None = None) -> list[list[float]]:
         self._tell("on_stage", "Testing")
-        returns, steps = self._scenario.test()
+        returns, steps = self._scenario.test(tasks)
         self._measured.add_test(self._scenario.steps_taken(), returns, steps)
         self._tell("on_test", *self._measured.tests[-1])
         return returns

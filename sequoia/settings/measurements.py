@@ -5,9 +5,11 @@ import time
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 
 from sequoia.core.errors import UsageError, shown
+from sequoia.results.records import mean_scores
 
 
 class PeriodicScores:
@@ -34,11 +36,11 @@ class Measurements:
 
     def __init__(self, eval_every: int | None) -> None:
         self._started = time.perf_counter()
-        #: Each episode's return, untrained and after each `fit`.
+        #: Each episode's return, untrained and after each `fit`. An untested task has none.
         self.test_returns: list[list[list[float]]] = []
         self.periodic = PeriodicScores(eval_every)
         #: Every test, periodic or not: the training steps before it, and its mean returns.
-        self.tests: list[tuple[int, list[float]]] = []
+        self.tests: list[tuple[int, list[float | None]]] = []
         self.test_steps = 0
         self.dormant_shares: list[Any] = []
         self.notes: list[str] = []
@@ -49,7 +51,7 @@ class Measurements:
         return time.perf_counter() - self._started
 
     def add_test(self, env_steps: int, returns: list[list[float]], steps: int) -> None:
-        self.tests.append((env_steps, [fmean(task) for task in returns]))
+        self.tests.append((env_steps, mean_scores(returns)))
         self.test_steps += steps
 
     def add_line(self, env_steps: int, terms: dict[str, Any]) -> dict[str, str]:
@@ -63,11 +65,11 @@ class Measurements:
         """Return all but the log. Long lists become tensors, which load far faster."""
         return {
             "seconds": self.seconds,
-            "test_returns": torch.tensor(self.test_returns, dtype=torch.float64),
+            "test_returns": _packed_returns(self.test_returns),
             "periodic_steps": list(self.periodic.steps),
             "periodic_scores": torch.tensor(self.periodic.scores, dtype=torch.float64),
             "tested_at": [steps for steps, _ in self.tests],
-            "test_scores": torch.tensor([each for _, each in self.tests], dtype=torch.float64),
+            "test_scores": _packed([each for _, each in self.tests]),
             "test_steps": self.test_steps,
             "dormant_shares": list(self.dormant_shares),
             "notes": list(self.notes),
@@ -75,12 +77,28 @@ class Measurements:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._started -= state["seconds"]
-        self.test_returns = state["test_returns"].tolist()
+        self.test_returns = [
+            [[] if math.isnan(task[0]) else task for task in test]
+            for test in state["test_returns"].tolist()
+        ]
         self.periodic.steps = list(state["periodic_steps"])
         self.periodic.scores = state["periodic_scores"].tolist()
-        self.tests = list(zip(state["tested_at"], state["test_scores"].tolist(), strict=True))
+        self.tests = list(zip(state["tested_at"], _unpacked(state["test_scores"]), strict=True))
         self.test_steps = state["test_steps"]
         self.dormant_shares, self.notes = list(state["dormant_shares"]), list(state["notes"])
+
+
+def _packed(scores: list[Any]) -> torch.Tensor:
+    """NaN stands for None. No score is NaN."""
+    return torch.from_numpy(np.array(scores, dtype=np.float64))
+
+
+def _unpacked(scores: torch.Tensor) -> list[list[float | None]]:
+    return [[None if math.isnan(each) else each for each in row] for row in scores.tolist()]
+
+
+def _packed_returns(tests: list[list[list[float]]]) -> torch.Tensor:
+    return _packed([[task or [None] * len(tests[0][0]) for task in test] for test in tests])
 
 
 def _read_term(name: str, value: Any) -> float:

@@ -15,7 +15,7 @@ class History:
     capture_seconds: float
     log: list[dict[str, Any]]
     #: The arguments of each `on_test`.
-    tests: list[tuple[int, list[float]]]
+    tests: list[tuple[int, list[float | None]]]
 
 
 class Monitor:
@@ -42,8 +42,8 @@ class Monitor:
     def on_log(self, line: dict[str, Any]) -> None:
         """The Method has logged a line."""
 
-    def on_test(self, env_steps: int, scores: list[float]) -> None:
-        """After so many training steps, each task's mean test return was this."""
+    def on_test(self, env_steps: int, scores: list[Any]) -> None:
+        """After so many training steps, each task's mean test return was this; None if untested."""
 
     def on_end(self, results: Results | None) -> None:
         """The run is over. `results` is None if it failed or was stopped."""

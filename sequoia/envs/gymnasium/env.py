@@ -68,9 +68,9 @@ class GymnasiumEnv(ScoredEnv):
     def reset(self, *, seed: int | None = None) -> tuple[Observations, dict[str, Any]]:
         self._refuse_capture()
         host = self._host
-        seed = host.first_seed if seed is None else self._seed_for_reset(seed)
+        seeds = self._vector.seed(host.first_seed if seed is None else self._seed_for_reset(seed))
         host.first_seed = None
-        host.latest, info = self._vector.reset(tasks=self._tasks.for_reset(self._vector.seed(seed)))
+        host.latest, info = self._vector.reset(tasks=self._tasks.for_reset(seeds))
         host.done, host.mask = np.zeros(self.num_envs, dtype=bool), host.masks.read(info)
         host.returns[:], host.lengths[:] = 0, 0
         return self.observe(), {}
@@ -170,7 +170,7 @@ class _Host:
         # Views of buffers, which are only ever changed in place.
         self.returns, self.lengths = env.episode_returns.numpy(), env.episode_lengths.numpy()
         self.masks = MaskReader(env.single_action_space, env.num_envs)
-        self.first_seed: int | None = request.seed
+        self.first_seed: Any = request.row_seeds or request.seed
         self.latest: Any
         self.done: np.ndarray
         self.mask: np.ndarray | None

@@ -12,6 +12,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from sequoia.config.values import check_range, read_float, read_int
 from sequoia.core.errors import UsageError, shown
+from sequoia.core.seeding import spread_seed
 from sequoia.envs.gymnasium.factories import EnvWrapper, IdOrFactory, Recipe, name_of
 from sequoia.envs.gymnasium.faults import Fault
 from sequoia.envs.gymnasium.group import Description, EnvGroup, Infos, Reset
@@ -274,8 +275,7 @@ class BatchedVectorEnv(VectorEnv):
         if seed is None:
             return [None] * self.num_envs
         if _is_seed(seed):
-            # With Gymnasium's seed + i, runs with neighbouring seeds would share most episodes.
-            return np.random.SeedSequence(int(seed)).generate_state(self.num_envs).tolist()
+            return list(spread_seed(int(seed), self.num_envs))
         seeds = list(seed) if isinstance(seed, Iterable) else []
         if len(seeds) != self.num_envs or not all(s is None or _is_seed(s) for s in seeds):
             raise UsageError(

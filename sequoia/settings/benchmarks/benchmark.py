@@ -35,6 +35,7 @@ class Benchmark(Options):
     tasks: Any = option(None, "A list with each task's attributes.")
     train_steps_per_task: int = option(DEFAULT_STEPS_PER_TASK, "As a Setting's.", at_least=1)
     cycles: int = option(1, "Passes through the tasks.", at_least=1, at_most=MOST_TASKS)
+    full_test_every: int = option(1, "As a Setting's.", at_least=1, at_most=MOST_TASKS)
     max_episode_steps: int | None = option(None, "As a Setting's.", at_least=1)
     score: Score = option("return", "What an episode scores: its return, or success.")
     random_score: tuple[float, ...] | None = option(

@@ -21,7 +21,7 @@ from sequoia.core.seeding import derive_seed
 from sequoia.envs.base import EnvRequest, ScoredEnv, TaskClock
 from sequoia.envs.scores import TrainingCurves
 from sequoia.results.fingerprints import Fingerprints
-from sequoia.results.records import BenchmarkRecord
+from sequoia.results.records import BenchmarkRecord, tested_after
 from sequoia.settings.base import SettingView
 from sequoia.settings.loop import Phase
 from sequoia.settings.rl.benchmarking import adopt_presets, record_of
@@ -73,6 +73,7 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
         stretches = list(zip(schedule.labels, schedule.starts, schedule.spans, strict=True))
     valid_per_fit = valid_steps * stages // len(stretches)
     _check_budgets(setting, batch_size, valid_per_fit)
+    every = setting.full_test_every or getattr(setting.benchmark, "full_test_every", 1)
     phases = tuple(
         Phase(
             task,
@@ -80,8 +81,9 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
             start + span,
             span - span % batch_size,
             valid_per_fit - valid_per_fit % batch_size,
+            tested_after(stage, len(stretches), nb_tasks, every),
         )
-        for task, start, span in stretches
+        for stage, (task, start, span) in enumerate(stretches)
     )
 
     resolved = {
@@ -93,6 +95,7 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
         "cycles": _unless_plain(setting, "cycles", schedule.cycles, 1),
         "score": _unless_plain(setting, "score", setting.family.score, "return"),
         "valid_steps_per_task": valid_steps,
+        "full_test_every": _unless_plain(setting, "full_test_every", every, 1),
         "batch_size": batch_size,
         "max_episode_steps": setting.family.shared_episode_limit,
         "device": str(device),

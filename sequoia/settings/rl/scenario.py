@@ -87,8 +87,8 @@ class RLScenario:
         self._method.fit(self.train_env, self.valid_env)
         self._ledger.close_all()
 
-    def test(self) -> tuple[list[list[float]], int]:
-        return self._evaluator.test()
+    def test(self, tasks: Sequence[int] | None) -> tuple[list[list[float]], int]:
+        return self._evaluator.test(tasks)
 
     def steps_taken(self) -> int:
         return self._ledger.settled_steps
