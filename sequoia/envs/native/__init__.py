@@ -9,6 +9,7 @@ from sequoia.envs.native.classic_control import (
 )
 from sequoia.envs.native.dynamics import Dynamics
 from sequoia.envs.native.grid import EPISODE_LIMIT, Grid
+from sequoia.envs.native.minatar import GAMES
 from sequoia.envs.native.sensors import CartPoleOffsets, CartPoleSensors, PendulumSensors
 
 NATIVE_ENVS: dict[str, Dynamics] = {
@@ -22,4 +23,5 @@ NATIVE_ENVS: dict[str, Dynamics] = {
     "CartPoleOffsets-v1": CartPoleOffsets(max_episode_steps=400),
     "PendulumSensors-v1": PendulumSensors(max_episode_steps=200),
     "Grid-v1": Grid(max_episode_steps=EPISODE_LIMIT),
+    **GAMES,
 }

@@ -1,0 +1,1 @@
+"""Our MinAtar games against the MinAtar package, which is only ever played."""

@@ -1,0 +1,90 @@
+"""MinAtar's Asterix."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from sequoia.envs.native.dynamics import Attribute
+from sequoia.envs.native.minatar.game import (
+    DOWN,
+    FULL_LINE,
+    LAST,
+    LEFT,
+    RIGHT,
+    UP,
+    Game,
+    Parts,
+    cells,
+    heading,
+    in_lanes,
+    interval,
+    on_line,
+    tick,
+)
+
+_LANES = 8
+
+
+class Asterix(Game):
+    """Collect the gold that crosses the screen, for 1 each, and avoid the enemies that cross it."""
+
+    channels = ("player", "enemy", "trail", "gold")
+    #: A lane's thing is a mask of one bit, or 0 if the lane is free.
+    layout: ClassVar = {
+        **dict.fromkeys(("x", "y", "spawn_wait", "move_wait", "steps"), 1),
+        **dict.fromkeys(("things", "goes_right", "is_gold"), _LANES),
+    }
+    attributes: ClassVar = {
+        "spawn_interval": interval(10, sampled=(6, 14)),
+        "move_interval": interval(5, sampled=(3, 7)),
+        "ramp_interval": interval(102, sampled=(60, 200)),
+        "gold_share": Attribute(1 / 3, sampled=(0.25, 0.5), at_least=0, at_most=1),
+    }
+    #: A new thing's direction, its kind and its lane.
+    nb_play_draws = 3
+
+    def start(self, rules: Parts, uniform: Tensor) -> Mapping[str, Tensor | int]:
+        return {
+            "x": 5,
+            "y": 5,
+            "spawn_wait": rules.spawn_interval,
+            "move_wait": rules.move_interval,
+        }
+
+    def play(self, now: Parts, rules: Parts, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        spawns, moves = now.spawn_wait == 0, now.move_wait == 0
+        level = now.steps // rules.ramp_interval
+        now.spawn_wait = tick(now.spawn_wait, spawns, rules.spawn_interval - level)
+        now.move_wait = tick(now.move_wait, moves, rules.move_interval - (level >> 1))
+        now.steps = now.steps + int(self.difficulty_ramping)
+
+        is_free = now.things == 0
+        free_so_far = is_free.cumsum(1)
+        enters = (
+            spawns & is_free & (free_so_far == (uniform[:, 2:] * free_so_far[:, -1:]).int() + 1)
+        )
+        from_left, is_gold = uniform[:, :1] < 0.5, uniform[:, 1:2] < rules.gold_share
+        now.goes_right = torch.where(enters, from_left, now.goes_right)
+        now.is_gold = torch.where(enters, is_gold, now.is_gold)
+        things = torch.where(enters, 1 << LAST * (1 - now.goes_right), now.things)
+
+        now.x = (now.x + heading(now.action, LEFT, RIGHT)).clamp(0, LAST)
+        now.y = (now.y + heading(now.action, UP, DOWN)).clamp(1, _LANES)
+        player = torch.where(cells(things, 1, _LANES) == now.y, 1 << now.x, 0)
+        # The player meets what it walks into, and then what moves into it.
+        moved = torch.where(moves, _shifted(things, now.goes_right == 1), things)
+        meets = (things | moved) & player != 0
+        collects = meets & (now.is_gold == 1)
+        now.things = torch.where(collects, 0, moved)
+        return collects.any(1, keepdim=True), (meets & ~collects).any(1, keepdim=True)
+
+    def draw(self, now: Parts, rules: Parts) -> list[Tensor]:
+        gold = now.things * now.is_gold
+        trails = _shifted(now.things, now.goes_right == 0)
+        return [on_line(now.y, 1 << now.x), *map(in_lanes, (now.things - gold, trails, gold))]
+
+
+def _shifted(masks: Tensor, to_the_right: Tensor) -> Tensor:
+    return torch.where(to_the_right, masks << 1 & FULL_LINE, masks >> 1)
