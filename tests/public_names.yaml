@@ -24,7 +24,7 @@ exports:
   sequoia.envs:
     AddDoneToObservation ConvertToFromTensors EnvDataset GymDataLoader MultiTaskEnvironment
     PixelObservationWrapper SmoothTransitions TypedObjectsWrapper make_batched_env OldAPIWrapper
-    ToNumpy
+    ToNumpy Attribute Dynamics check_dynamics
   sequoia.common.gym_wrappers:
     AddDoneToObservation ConvertToFromTensors EnvDataset GymDataLoader MultiTaskEnvironment
     PixelObservationWrapper SmoothTransitions TypedObjectsWrapper make_batched_env OldAPIWrapper
@@ -146,6 +146,21 @@ members:
   sequoia.envs:
     make_batched_env(id_or_factory, batch_size, wrappers=, *, num_workers=, timeout=,
       shared_memory=)
+    check_dynamics(dynamics, reference=, *, steps=, rare=)
+  sequoia.envs:Attribute: __init__(default, sampled=, at_least=, above=, at_most=, whole=)
+  sequoia.envs:Dynamics:
+    attributes state_dtype nb_draws nb_step_draws interpolates render_fps
+    __init__(max_episode_steps)
+    observation_space()
+    action_space()
+    initial_state(uniform, task)
+    step(state, action, task, *uniform, **_)
+    observe(state, task)
+    action_mask(state, task)
+    render(state, task)
+    default_task()
+    sample_tasks(count, seed)
+    check_task(task, index)
   sequoia.envs:AddDoneToObservation:
     batch_size reward_space single_reward_space
     __init__(env)

@@ -10,6 +10,7 @@ import yaml
 from tests.helpers import ROOT
 
 LISTING = yaml.safe_load((ROOT / "tests/public_names.yaml").read_text())
+UNNAMED = ("self", "cls", "_")
 CONSTRUCTORS = [
     pkgutil.resolve_name(path).__init__
     for path, members in LISTING["members"].items()
@@ -38,7 +39,7 @@ def arguments_of(public):
     # Users are handed the others, such as Results, or give options that have their own help.
     if inspect.isclass(public) and function not in CONSTRUCTORS:
         return []
-    return [name for name in inspect.signature(function).parameters if name not in ("self", "cls")]
+    return [name for name in inspect.signature(function).parameters if name not in UNNAMED]
 
 
 def docstring_of(public):

@@ -62,6 +62,12 @@ def check_own_strategy(output, folder):
     assert float(re.search(r"after task 1 +(\S+)", output)[1]) > LEARNED
 
 
+def check_tensor_environment(output, folder):
+    assert "Catch passed" in output
+    # A random paddle catches a third of the balls.
+    assert float(re.search(r"final_performance +(\S+)", output)[1]) > 0.8
+
+
 def check_each_learns(output, folder):
     assert min(mean_returns(output)) > LEARNED
 
@@ -70,6 +76,7 @@ def check_each_learns(output, folder):
 ON_ANY_BACKEND = ("own_network", "own_optimizer", "task_masks")
 OUTCOMES = {
     **dict.fromkeys(ON_ANY_BACKEND, check_each_learns),
+    "tensor_environment": check_tensor_environment,
     "own_shards": check_own_shards,
     "own_strategy": check_own_strategy,
     "custom_environment": check_custom_environment,

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from gymnasium import spaces
+from PIL import Image, ImageColor, ImageDraw, ImageOps
 
 from sequoia.core.errors import UsageError
+from sequoia.envs.common_spaces import branches_of
 from sequoia.envs.native import grid
 from sequoia.envs.native.classic_control import (
     LEFT_WALL,
@@ -20,44 +23,101 @@ from sequoia.envs.native.classic_control import (
 )
 from sequoia.envs.native.classic_control import MountainCar as Car
 from sequoia.envs.native.classic_control import MountainCarContinuous as ContinuousCar
-from sequoia.envs.native.dynamics import Dynamics
-from sequoia.envs.native.env import BatchedEnv
+from sequoia.envs.native.dynamics import Dynamics, checked_frame
+from sequoia.envs.native.env import NativeEnv
 
 #: Draws a row as it was. Most pictures of a long episode are never needed.
 Shot = Callable[[], Image.Image]
-_USUAL_STEP_SECONDS, _GRID_STEP_SECONDS = 1 / 30, 0.3
+_USUAL_STEP_SECONDS = 1 / 30
+_NO_BOUND = 1e6
 Point = tuple[float, float]
 _PAPER, _GREY, _INK, _BLUE, _ORANGE = "#f5f3ec", "#b9b5a8", "#1e1e24", "#2369dc", "#e8731a"
+_CHANNEL_COLOURS = (
+    *("#56b4e9", "#e69f00", "#6f6f7a", "#009e73", "#f0e442"),
+    *("#cc79a7", "#d55e00", "#f5f3ec", "#0072b2", "#9467bd"),
+)
 # Pillow draws jagged edges, which shrinking a larger picture smooths.
 _OVERSIZE = 2
 
 
 def take_shots(env: Any, tasks: list[Any], size: tuple[int, int]) -> list[Shot]:
     """Return a picture of each row, within `size`. `tasks` has each row's attributes."""
-    if not isinstance(env, BatchedEnv):
+    if not isinstance(env, NativeEnv):
         frames = env.frames()
         if problem := next((each for each in frames if isinstance(each, str)), None):
             raise UsageError(f"No GIF can be made: {problem}")
         return [_fitted(frame, size).copy for frame in frames]
-    if isinstance(env.dynamics, grid.Grid):
-        return [partial(_grid_picture, x, size) for x in env.observe().x.cpu().numpy()]
-    # A simulation that blew up is reported when its episodes end.
-    states = env.state.nan_to_num(0, 0, 0).clamp(-100, 100).tolist()
-    rows = zip(states, tasks, strict=True)
-    return [partial(picture_of_state, env.dynamics, state, task, size) for state, task in rows]
+    rows = zip(env.row_states(), env.observe().x.cpu().numpy(), tasks, strict=True)
+    space = env.single_observation_space.x
+    return [
+        partial(_native_picture, dynamics, state.numpy(), task, x, space, size)
+        for (dynamics, state), x, task in rows
+    ]
 
 
 def step_seconds(env: Any, task: Any) -> float:
-    """Return how long a step lasts, in the simulation or for a viewer."""
-    if not isinstance(env, BatchedEnv):
-        return 1 / env.render_fps if env.render_fps else _USUAL_STEP_SECONDS
-    if isinstance(env.dynamics, grid.Grid):
-        return _GRID_STEP_SECONDS
-    return task.get("tau") or task.get("dt") or _USUAL_STEP_SECONDS
+    """Return how long a step of the first row lasts, in the simulation or for a viewer."""
+    is_native = isinstance(env, NativeEnv)
+    if fps := (env.row_states()[0][0] if is_native else env).render_fps:
+        return 1 / fps
+    return (is_native and (task.get("tau") or task.get("dt"))) or _USUAL_STEP_SECONDS
 
 
-def _grid_picture(x: np.ndarray, size: tuple[int, int]) -> Image.Image:
-    return _fitted(grid.picture(x), size)
+def _native_picture(
+    dynamics: Dynamics,
+    state: np.ndarray,
+    task: dict[str, Any],
+    x: np.ndarray,
+    space: Any,
+    size: tuple[int, int],
+) -> Image.Image:
+    if (frame := dynamics.render(state, task)) is not None:
+        return _fitted(checked_frame(dynamics, frame), size)
+    if isinstance(dynamics, grid.Grid):
+        return _fitted(grid.picture(x), size)
+    if any(isinstance(dynamics, kind) and len(state) == kind.state_size for kind in _PAINTERS):
+        # A simulation that blew up is reported when its episodes end.
+        finite = np.nan_to_num(state, posinf=0, neginf=0).clip(-100, 100)
+        return picture_of_state(dynamics, finite.tolist(), task, size)
+    shares = _shares_of_range(x, space)
+    return _fitted(_coloured(shares), size) if x.ndim in (2, 3) else _bars(shares.ravel(), size)
+
+
+def _shares_of_range(x: np.ndarray, space: Any) -> np.ndarray:
+    """Bring an observation into [0, 1]: by its bounds, or where it has none by a sigmoid."""
+    x = np.nan_to_num(x.astype(np.float64))
+    if not isinstance(space, spaces.Box):
+        starts, sizes = branches_of(space)
+        return ((x.ravel() - starts) / np.maximum(sizes - 1, 1)).reshape(x.shape)
+    low, high = (
+        each.astype(np.float64).clip(-_NO_BOUND, _NO_BOUND) for each in (space.low, space.high)
+    )
+    shares = ((x - low) / np.maximum(high - low, 1e-12)).clip(0, 1)
+    return np.where(high - low < _NO_BOUND, shares, (1 + np.tanh(x / 2)) / 2)
+
+
+def _coloured(shares: np.ndarray) -> np.ndarray:
+    """Lay each channel over the earlier ones, in its own colour. Three with shades are RGB."""
+    if shares.ndim == 3 and shares.shape[0] < min(shares.shape[1:]):
+        shares = shares.transpose(1, 2, 0)
+    shares = np.atleast_3d(shares)
+    if shares.shape[2] == 3 and (shares % 1).any():
+        return np.rint(255 * shares).astype(np.uint8)
+    frame = np.full((*shares.shape[:2], 3), ImageColor.getrgb(_INK), np.float64)
+    for channel, colour in zip(shares.transpose(2, 0, 1), cycle(_CHANNEL_COLOURS)):
+        frame += channel[..., None] * (ImageColor.getrgb(colour) - frame)
+    return np.rint(frame).astype(np.uint8)
+
+
+def _bars(shares: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    canvas, count = _Canvas(size), len(shares)
+    width = size[0] / size[1]
+    canvas.show((width / 2, 0.5), 1.1 * width, 1.1)
+    for index, share in enumerate(shares):
+        place, thickness = (index + 0.5) * width / count, min(0.7 * width / count, 0.2)
+        canvas.line([(place, 0), (place, 1)], thickness, _GREY)
+        canvas.line([(place, 0), (place, share)], thickness, _BLUE)
+    return canvas.finished()
 
 
 def _fitted(frame: np.ndarray, size: tuple[int, int]) -> Image.Image:
@@ -157,7 +217,7 @@ def _mountain_car(canvas: _Canvas, state: Sequence[float], task: dict[str, Any])
 _Painter = Callable[[_Canvas, Sequence[float], dict[str, Any]], None]
 
 
-_PAINTERS: dict[type, _Painter] = {
+_PAINTERS: dict[type[Dynamics], _Painter] = {
     CartPole: _cartpole,
     Pendulum: _pendulum,
     Acrobot: _acrobot,

@@ -13,12 +13,13 @@ from sequoia.config.yaml_files import read_yaml
 from sequoia.core.errors import UsageError, shown
 from sequoia.envs.base import EnvFamily
 from sequoia.envs.native import NATIVE_ENVS
-from sequoia.envs.native.env import NativeFamily
+from sequoia.envs.native.dynamics import Dynamics
+from sequoia.envs.native.family import Entry, NativeFamily
 from sequoia.envs.suites import resolve_id, suite_of
 
 
 def read_dataset(given: Any) -> Any:
-    """Return an id as it is registered, a factory, or a tuple of those with one for each task."""
+    """Return an id as it is registered, a factory or a `Dynamics`, or a tuple of those."""
     if isinstance(given, str):
         ids = given.strip("[] ").replace(",", " ").split()
         given = ids if ids[1:] or given.lstrip().startswith("[") else given
@@ -48,18 +49,47 @@ def family_of(
     kwargs: Mapping[str, Any] | None = None,
 ) -> EnvFamily:
     """Return the family of a dataset that has been read. A native one is preferred."""
-    if isinstance(dataset, str) and dataset in NATIVE_ENVS:
-        if kwargs and dataset not in gymnasium.registry:
-            raise UsageError(f"{dataset} takes no dataset_kwargs. Set its attributes in the tasks.")
+    is_list = isinstance(dataset, tuple)
+    entries = dataset if is_list else (dataset,)
+    natives = [native_of(each) for each in entries]
+    only_native = [
+        (entry, native)
+        for entry, native in zip(entries, natives, strict=True)
+        if native and not (isinstance(entry, str) and entry in gymnasium.registry)
+    ]
+    if only_native and not all(natives):
+        raise UsageError(
+            f"{_name_of(only_native[0][0])} is a native environment, and "
+            f"{shown(entries[natives.index(None)])} is not. A list takes one kind."
+        )
+    # In a list or with arguments, an id that Gymnasium has too means Gymnasium's own.
+    if only_native or (natives[0] and not is_list and not (kwargs and score == "return")):
+        named = [
+            (_name_of(entry), each) for entry, each in zip(entries, natives, strict=True) if each
+        ]
         if score == "success":
-            raise UsageError(f"score is success, but {dataset} reports none. Use return.")
-        # Arguments are for the constructor of Gymnasium's own.
-        if not kwargs:
-            return NativeFamily(dataset, max_episode_steps)
+            raise UsageError(f"score is success, but {named[0][0]} reports none. Use return.")
+        return NativeFamily(named, max_episode_steps, kwargs, is_list=is_list)
     # A native run has no use for the wrappers and the workers.
     from sequoia.envs.gymnasium.env import GymnasiumFamily
 
     return GymnasiumFamily(dataset, max_episode_steps, score, kwargs)
+
+
+def native_of(entry: Any) -> Entry | None:
+    """Return the `Dynamics`, or its class, that an entry of a dataset is or names."""
+    if isinstance(entry, str):
+        if ":" not in entry:
+            return NATIVE_ENVS.get(entry)
+        from sequoia.envs.gymnasium.factories import object_named
+
+        entry = object_named(entry)
+    is_class = isinstance(entry, type) and issubclass(entry, Dynamics)
+    return entry if is_class or isinstance(entry, Dynamics) else None
+
+
+def _name_of(entry: Any) -> str:
+    return entry if isinstance(entry, str) else getattr(entry, "__name__", type(entry).__name__)
 
 
 def _read_entry(given: Any) -> Any:
@@ -76,9 +106,9 @@ def _read_entry(given: Any) -> Any:
             f"The dataset {given} is one environment, and a Setting needs many copies. "
             "Give a function that makes one."
         )
-    if not callable(given):
+    if not (callable(given) or isinstance(given, Dynamics)):
         raise UsageError(
-            "A dataset is a Gymnasium id, a function that makes an environment, such a function's "
-            f"package.module:name, or a list of those, not {shown(given)}."
+            "A dataset is a Gymnasium id, a function that makes an environment, a Dynamics, the "
+            f"package.module:name of either, or a list of those, not {shown(given)}."
         )
     return given

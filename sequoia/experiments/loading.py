@@ -24,6 +24,7 @@ from sequoia.core.method import Method
 from sequoia.core.seeding import derive_seed, seeded_globals
 from sequoia.envs.base import TaskClock
 from sequoia.envs.gymnasium.factories import factory_named
+from sequoia.envs.registry import native_of
 from sequoia.experiments.checkpoints import CHECKPOINT, latest_checkpoint, read_checkpoint
 from sequoia.experiments.config_files import MethodChoice, choose_method
 from sequoia.methods.options import OptimizerOptions, is_path
@@ -248,7 +249,7 @@ def rebuild_setting(
 
 def _check_dataset_may_be_called(entry: Any) -> None:
     """A folder may be a stranger's, so it cannot have just any function called, with arguments."""
-    factory = factory_named(entry)
+    factory = None if native_of(entry) else factory_named(entry)
     if factory is None or (isinstance(factory, type) and issubclass(factory, gymnasium.Env)):
         return
     if not _is_users_own(entry):

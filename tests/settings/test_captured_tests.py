@@ -7,7 +7,7 @@ import torch
 
 from sequoia import Method
 from sequoia.capture import checks
-from sequoia.envs.native.env import NativeFamily
+from sequoia.envs.native.family import NativeFamily
 from sequoia.methods import APPO, PPO, BaseMethod, PackNet, RandomMethod
 from sequoia.methods.strategies import selection
 from sequoia.settings import IncrementalRLSetting, TaskIncrementalRLSetting

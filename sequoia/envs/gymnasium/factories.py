@@ -61,6 +61,16 @@ def make_env(id_or_factory: IdOrFactory, kwargs: Mapping[str, Any] | None = None
 
 
 def factory_named(entry: Any) -> Callable[..., Any] | None:
+    """Import the factory that `package.module:name` names. Anything but such a path gives None."""
+    found = object_named(entry)
+    if found is not None and not callable(found):
+        raise UsageError(
+            f"{entry} must be a function or class that makes an environment, not {shown(found)}."
+        )
+    return found
+
+
+def object_named(entry: Any) -> Any:
     """Import what `package.module:name` names. An id, or anything but such a path, gives None."""
     if not isinstance(entry, str) or not (path := _PATH.fullmatch(entry)):
         return None
@@ -75,18 +85,13 @@ def factory_named(entry: Any) -> Callable[..., Any] | None:
         find_spec(entry)
         return None
     try:
-        found = functools.reduce(getattr, name.split("."), module)
+        return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         hint = hint_for(name, [key for key, each in vars(module).items() if callable(each)])
         raise UsageError(
             f"Unknown environment {shown(entry)}: {module_name} has no {name}, and registers no "
             f"such id. {hint}".strip()
         ) from None
-    if not callable(found):
-        raise UsageError(
-            f"{entry} must be a function or class that makes an environment, not {shown(found)}."
-        )
-    return found
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -154,6 +159,8 @@ def _single_env(made: object, maker: str) -> gymnasium.Env:
         what = "a vector environment" if hasattr(made, "num_envs") else shown(made)
         is_gyms = any(kind.__module__ == "gym.core" for kind in type(made).__mro__)
         advice = " Wrap it in Shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0." * is_gyms
+        if hasattr(made, "initial_state"):
+            advice = " Give a Dynamics as the dataset itself: the instance, or its class."
         raise UsageError(f"{maker} must return a single gymnasium.Env, not {what}.{advice}")
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(made, name, None), gymnasium.Space):

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 import gymnasium
-from gymnasium import spaces
 
 from sequoia.core.errors import UsageError, shown
 from sequoia.envs.base import EnvRequest
+from sequoia.envs.common_spaces import padding_note
 from sequoia.envs.gymnasium.actions import flat_space
 from sequoia.envs.gymnasium.effects import Effects
 from sequoia.envs.gymnasium.faults import Fault
@@ -99,14 +99,7 @@ def _mask_note(trial: Trial, task: TaskRecipe) -> str | None:
 def _padding_note(sequence: TaskSequence, request: EnvRequest) -> str | None:
     if not sequence.outline.pads_actions:
         return None
-    space = flat_space(sequence.outline.action_space)
-    note = f"The tasks differ in their actions, so Methods act in {space}."
-    if isinstance(space, spaces.Box):
-        return f"{note} Each task clips an action to its own space."
-    note += " One that a task lacks is masked, and if it is chosen, is taken as the first."
-    if not request.shows_labels:
-        note += " The mask shows the task, which this Setting's tests otherwise hide."
-    return note
+    return padding_note(flat_space(sequence.outline.action_space), request.shows_labels)
 
 
 def limit_note(trial: Trial, recipe: TaskEnvRecipe, unlimited: Sequence[int]) -> str | None:

@@ -11,7 +11,8 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from sequoia.core.errors import NotApplicable, UsageError
 from sequoia.envs.base import TaskChange
-from sequoia.envs.gymnasium.actions import common_space, unsupported_part
+from sequoia.envs.common_spaces import space_of_all
+from sequoia.envs.gymnasium.actions import unsupported_part
 from sequoia.envs.gymnasium.factories import Constructor, limit_of, signature_of
 from sequoia.envs.gymnasium.faults import Fault
 from sequoia.envs.gymnasium.state import data_read, overwritten
@@ -175,19 +176,11 @@ def _outline_of(recipes: list[TaskRecipe]) -> tuple[Outline, list[int | None], b
             unchanged[constructor] = found[-1]
 
     outlines, limits = zip(*found, strict=True)
-    shared: list[Any] = []
-    for kind, own in zip(("observations", "actions"), zip(*outlines, strict=True), strict=False):
-        shared.append(own[0])
-        for task, space in enumerate(own):
-            shared[-1] = common_space(shared[-1], space, pads=kind == "actions")
-            if shared[-1] is None:
-                raise UsageError(
-                    f"All tasks must share their spaces, but for bounds and numbers of actions. "
-                    f"The {kind} of task {task} are in {space}, and those of task 0 in {own[0]}."
-                )
-    pads = any(each.action_space != shared[1] for each in outlines)
-    differ = pads or any(each.observation_space != shared[0] for each in outlines)
-    return Outline(shared[0], shared[1], outlines[0].render_fps, pads), list(limits), differ
+    observations = space_of_all("observations", [each.observation_space for each in outlines])
+    actions = space_of_all("actions", [each.action_space for each in outlines])
+    pads = any(each.action_space != actions for each in outlines)
+    differ = pads or any(each.observation_space != observations for each in outlines)
+    return Outline(observations, actions, outlines[0].render_fps, pads), list(limits), differ
 
 
 class Router:

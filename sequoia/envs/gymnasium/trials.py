@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from sequoia.envs.gymnasium.actions import branches_of
+from sequoia.envs.common_spaces import branches_of
 from sequoia.envs.gymnasium.factories import Recipe
 from sequoia.envs.gymnasium.faults import Fault
 from sequoia.envs.gymnasium.group import EnvGroup, Infos, Reset

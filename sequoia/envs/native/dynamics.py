@@ -1,5 +1,7 @@
 """What a native environment defines."""
 
+import copy
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,6 +12,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
+
+from sequoia.core.errors import UsageError
 
 #: Each attribute's value, of shape [rows], or [rows, size] for a list. Where all rows share a
 #: task, there is one row.
@@ -24,8 +28,8 @@ class Attribute:
 
     Args:
         default: Its value in the unchanged environment. A tuple makes it a list of that length.
-        sampled: The range, above 0, from which sampled tasks draw it. With None they keep the
-            default.
+        sampled: The range from which sampled tasks draw it, log-uniformly. With None they keep
+            the default.
         at_least: The lowest value that a task may give.
         above: A bound that a task's value must exceed.
         at_most: The highest value that a task may give.
@@ -62,6 +66,8 @@ class Dynamics(ABC):
     nb_step_draws: ClassVar[int] = 0
     #: Whether a point between two tasks is a task too, as smooth drift needs.
     interpolates: ClassVar[bool] = True
+    #: The steps that a GIF shows in a second. With None, an attribute `dt` or `tau` tells, or 30.
+    render_fps: ClassVar[float | None] = None
 
     @property
     def nb_draws(self) -> int:
@@ -69,8 +75,8 @@ class Dynamics(ABC):
         return self.state_size
 
     @abstractmethod
-    def observation_space(self) -> spaces.Box:
-        """Return the space of one row's observation. An image is [height, width, channels]."""
+    def observation_space(self) -> spaces.Space:
+        """Return the space of one row's observation: a Box, an image among them, or a Discrete."""
 
     @abstractmethod
     def action_space(self) -> spaces.Space:
@@ -91,11 +97,18 @@ class Dynamics(ABC):
         """
 
     def observe(self, state: Tensor, task: Task) -> Tensor:
-        """Return the observation of each `state` in its `task`, in memory of its own."""
+        """Return the observation of each `state` in its `task`, in the dtype of the space."""
         return state.clone()
 
     def action_mask(self, state: Tensor, task: Task) -> Tensor | None:
         """Return flags, [rows, choices], for the actions that `state` and `task` allow, or None."""
+        return None
+
+    def render(self, state: np.ndarray, task: TaskValues) -> np.ndarray | None:
+        """Return a frame for a GIF, as uint8 [height, width, 3], of one row's `state` and `task`.
+
+        With None, the observation is drawn: an image in a colour for each channel, or else as bars.
+        """
         return None
 
     def default_task(self) -> TaskValues:
@@ -106,16 +119,17 @@ class Dynamics(ABC):
         }
 
     def sample_tasks(self, count: int, seed: int) -> list[TaskValues]:
-        """Return the unchanged environment, then tasks drawn log-uniformly from the sampled ranges.
+        """Return `count` tasks: the unchanged environment, then draws from the sampled ranges.
 
-        A longer sequence begins with the shorter one.
+        The draws are log-uniform. With one `seed`, a longer sequence begins with the shorter one.
         """
         random = np.random.default_rng(seed)
 
         def draw(attribute: Attribute, default: Any) -> Any:
             if isinstance(default, tuple):
                 return [draw(attribute, each) for each in default]
-            low, high = attribute.sampled or ()
+            assert attribute.sampled
+            low, high = attribute.sampled
             value = low * math.pow(high / low, random.random())
             # Four digits keep a task readable, and the same under every maths library.
             return float(round(value) if attribute.whole else f"{value:.4g}")
@@ -128,7 +142,10 @@ class Dynamics(ABC):
         return [self.default_task() | changes for changes in [{}, *drawn]]
 
     def check_task(self, task: TaskValues, index: int) -> None:  # noqa: B027
-        """Raise a `UsageError` for a task whose attributes, each in range, do not fit together."""
+        """Raise a `UsageError` if `task`, number `index`, has attributes that do not fit together.
+
+        Each is in its own range by then.
+        """
 
 
 def advance(
@@ -136,6 +153,46 @@ def advance(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Call `step`, with the draws if it takes any."""
     return dynamics.step(state, action, task, *([uniform] if dynamics.nb_step_draws else []))
+
+
+def instance_of(kind: type[Dynamics], limit: int | None = None, **options: Any) -> Dynamics:
+    """Make an instance of a class, whose episode limit is `limit` or else the class's own."""
+    if lacking := sorted(kind.__abstractmethods__):
+        raise UsageError(f"{kind.__name__} must define {' and '.join(lacking)}.")
+    if limit := limit or getattr(kind, "max_episode_steps", None):
+        options["max_episode_steps"] = limit
+    try:
+        inspect.signature(kind).bind(**options)
+    except TypeError as error:
+        raise UsageError(
+            f"{kind.__name__} cannot be made: {error}. Give an instance of it, or set "
+            "max_episode_steps and dataset_kwargs."
+        ) from None
+    return kind(**options)
+
+
+def changed(dynamics: Dynamics, **values: Any) -> Dynamics:
+    """Return a copy with other values. `replace` would lose what a constructor of its own set."""
+    other = copy.copy(dynamics)
+    vars(other).update(values)
+    return other
+
+
+def on_device(dynamics: Dynamics, device: torch.device) -> Dynamics:
+    """Return it with the tensors that it or its class holds, such as a map, on `device`."""
+    held = {name: each for name, each in inspect.getmembers(dynamics) if isinstance(each, Tensor)}
+    return changed(dynamics, **{name: each.to(device) for name, each in held.items()})
+
+
+def checked_frame(dynamics: Dynamics, frame: Any) -> np.ndarray:
+    """Return what `render` gave, or refuse it."""
+    frame = np.asarray(frame)
+    if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3:
+        raise UsageError(
+            f"{type(dynamics).__name__}.render must return uint8 of shape [height, width, 3], not "
+            f"{frame.dtype} of shape {list(frame.shape)}."
+        )
+    return frame
 
 
 def symmetric_box(high: Sequence[float]) -> spaces.Box:

@@ -1,42 +1,42 @@
-"""Rows of one native environment, stepped together on one device."""
+"""Rows of a native environment, stepped together on one device."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from abc import abstractmethod
 from typing import Any
 
+import numpy as np
 import torch
+from gymnasium import Space
 from torch import Tensor, nn
 
 from sequoia.capture import check_also_after
-from sequoia.config.setting_options import DEFAULT_NB_TASKS, MOST_ROWS
 from sequoia.core.batches import Observations, Rewards
 from sequoia.core.devices import cpu_threads
-from sequoia.core.errors import NotApplicable, RunError
+from sequoia.core.errors import RunError
 from sequoia.core.seeding import RandomStream
-from sequoia.envs.base import EnvFamily, EnvRequest, ScoredEnv, Scores, Step, TaskClock
-from sequoia.envs.native import NATIVE_ENVS
-from sequoia.envs.native.dynamics import Dynamics, Task, advance
-from sequoia.envs.native.tasks import (
-    DrawnTasks,
-    FixedTasks,
-    SmoothTasks,
-    StepwiseTasks,
-    TaskSource,
-    read_task,
-)
+from sequoia.envs.base import ScoredEnv, Scores, Step, TaskClock
+from sequoia.envs.native.dynamics import Dynamics, Task, advance, on_device
+from sequoia.envs.native.tasks import TaskSource
 from sequoia.envs.spaces import observation_space_of
 
 _ROWS_FOR_THREADS = 8192
 
 
-class BatchedEnv(ScoredEnv):
-    """All of its state is in buffers, updated in place, so its steps can be captured."""
+class NativeEnv(ScoredEnv):
+    """All of its state is in buffers, updated in place, so its steps can be captured.
+
+    It keeps the episodes and their tasks. A subclass keeps the states, in any form.
+    """
 
     is_native = True
+    #: What errors call it, and the steps of its longest episode.
+    name: str
+    max_episode_steps: int
+    _nb_draws: int
 
     def __init__(
         self,
-        dynamics: Dynamics,
+        observation_space: Space,
+        action_space: Space,
         tasks: TaskSource,
         *,
         num_envs: int,
@@ -46,31 +46,26 @@ class BatchedEnv(ScoredEnv):
         clock: TaskClock | None = None,
         scores: Scores | None = None,
     ) -> None:
-        nb_labels = len(tasks.table) if shows_labels else None
         super().__init__(
-            observation_space_of(dynamics.observation_space(), nb_labels),
-            dynamics.action_space(),
+            observation_space_of(observation_space, len(tasks.table) if shows_labels else None),
+            action_space,
             num_envs=num_envs,
             seed=seed,
             device=device,
             clock=clock,
             scores=scores,
         )
-        self.dynamics, self.tasks, self.shows_labels = dynamics, tasks, shows_labels
+        self.tasks, self.shows_labels = tasks, shows_labels
         self.random = RandomStream(seed, device)
-        self.state = nn.Buffer(
-            torch.zeros(num_envs, dynamics.state_size, dtype=dynamics.state_dtype)
-        )
         self.done = nn.Buffer(torch.zeros(num_envs, dtype=torch.bool))
         self.overflowed = nn.Buffer(torch.zeros(num_envs, dtype=torch.bool))
-        self.to(device)
 
     def reset(self, *, seed: int | None = None) -> tuple[Observations, dict[str, Any]]:
         if seed is not None:
             self.random.generator.manual_seed(self._seed_for_reset(seed))
         every_row = torch.ones_like(self.done)
         self._forget_episodes(every_row)
-        self._start_episodes(every_row, self.state)
+        self._start_episodes(every_row, self._present())
         self.done.zero_()
         return self.observe(), {}
 
@@ -85,17 +80,15 @@ class BatchedEnv(ScoredEnv):
             check_also_after(self._approach_episode_limit)
             labels = self.tasks.labels()
             task = self.tasks.task(labels)
-            draws = self.dynamics.nb_step_draws
-            uniform = self.random.uniform(self.num_envs, draws) if draws else None
-            state, reward, terminated = advance(self.dynamics, self.state, actions, task, uniform)
-            self.overflowed.logical_or_(~(state.sum(1) + reward).isfinite())
+            state, reward, terminated = self._advance(actions, task)
 
             # As in Gymnasium, a last step can be both terminated and truncated.
-            truncated = self.episode_lengths >= self.dynamics.max_episode_steps - 1
+            truncated = self.episode_lengths >= self._limits() - 1
             self.done.copy_(terminated | truncated)
             self._count_step(labels, reward, self.done)
+            final_x, truncated = self._x(state, task), self._cut_short(truncated)
             observations = self._observations(*self._start_episodes(self.done, state))
-            rewards = Rewards(reward, terminated, truncated, self.dynamics.observe(state, task))
+            rewards = Rewards(reward, terminated, truncated, final_x)
             return observations, rewards, terminated, truncated, {}
 
     def assign_tasks(self, labels: Tensor) -> None:
@@ -105,74 +98,116 @@ class BatchedEnv(ScoredEnv):
         """Refuse scores from a simulation that blew up: a pole at angle NaN never falls."""
         if self.overflowed.any():
             raise RunError(
-                f"The simulation of {type(self.dynamics).__name__} reached a state that is not "
+                f"The simulation of {self.name} reached a state that is not "
                 "finite. A task's attributes are too extreme for its time step."
             )
 
+    @abstractmethod
+    def row_states(self) -> list[tuple[Dynamics, Tensor]]:
+        """Return the dynamics that each row plays, and a copy of its state on the host."""
+
+    @abstractmethod
+    def _present(self) -> Any:
+        """Return the rows' states."""
+
+    @abstractmethod
+    def _advance(self, actions: Tensor, task: Task) -> tuple[Any, Tensor, Tensor]:
+        """Return the next states, the rewards and the terminations, and keep none of them."""
+
+    @abstractmethod
+    def _keep(self, states: Any, starting: Tensor, uniform: Tensor, task: Task) -> None:
+        """Make `states` the present ones, but for first states in the rows that are `starting`."""
+
+    @abstractmethod
+    def _x(self, states: Any, task: Task) -> Tensor:
+        """Return the observations of `states`, in memory of their own."""
+
+    @abstractmethod
+    def _mask(self, task: Task) -> Tensor | None:
+        """Return the actions that the present states allow."""
+
+    def _limits(self) -> Tensor | int:
+        return self.max_episode_steps
+
+    def _cut_short(self, truncated: Tensor) -> Tensor:
+        """End the episodes that cannot go on in the next task, and return `truncated` with them."""
+        return truncated
+
+    def _step_one(
+        self, dynamics: Dynamics, state: Tensor, actions: Tensor, task: Task
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return what `step` does, and the rows that are no longer finite."""
+        draws = dynamics.nb_step_draws
+        uniform = self.random.uniform(self.num_envs, draws) if draws else None
+        following, reward, terminated = advance(dynamics, state, actions, task, uniform)
+        reward = apart_from(reward.float(), state, actions)
+        total = following.sum(1) + reward if following.is_floating_point() else reward
+        return following, reward, apart_from(terminated, state, actions), ~total.isfinite()
+
     def _approach_episode_limit(self) -> None:
-        self.episode_lengths[::2] = self.dynamics.max_episode_steps - 1
+        self.episode_lengths[::2] = self.max_episode_steps - 1
         if self.clock is not None:
             # Late in the phase, so that an episode this long is scored.
             self.clock.steps.copy_(self.clock.last_step)
 
     def _observations(self, labels: Tensor, task: Task) -> Observations:
         shown = labels.expand(self.num_envs).clone() if self.shows_labels else None
-        return Observations(self.dynamics.observe(self.state, task), shown, self.done.clone())
+        x = self._x(self._present(), task)
+        return Observations(x, shown, self.done.clone(), self._mask(task))
 
-    def _start_episodes(self, rows: Tensor, state: Tensor) -> tuple[Tensor, Task]:
+    def _start_episodes(self, rows: Tensor, states: Any) -> tuple[Tensor, Task]:
         """Return the labels and tasks that hold from now on."""
-        uniform = self.random.uniform(self.num_envs, self.dynamics.nb_draws)
+        uniform = self.random.uniform(self.num_envs, self._nb_draws)
         self.tasks.start_episodes(rows, self.random)
         labels = self.tasks.labels()
         task = self.tasks.task(labels)
-        fresh = self.dynamics.initial_state(uniform, task)
-        self.state.copy_(torch.where(rows[:, None], fresh, state))
+        self._keep(states, rows, uniform, task)
         return labels, task
 
 
-class NativeFamily(EnvFamily):
-    """Its tasks are values of the attributes that its dynamics declare."""
+class BatchedEnv(NativeEnv):
+    """Every row plays the same dynamics."""
 
-    default_nb_tasks = DEFAULT_NB_TASKS
-    most_test_rows = MOST_ROWS
+    def __init__(self, dynamics: Dynamics, tasks: TaskSource, **options: Any) -> None:
+        super().__init__(dynamics.observation_space(), dynamics.action_space(), tasks, **options)
+        self.dynamics, self.name = on_device(dynamics, self.device), type(dynamics).__name__
+        self.max_episode_steps, self._nb_draws = dynamics.max_episode_steps, dynamics.nb_draws
+        self.state = nn.Buffer(zero_states(dynamics, self.num_envs))
+        self.to(self.device)
 
-    def __init__(self, name: str, max_episode_steps: int | None) -> None:
-        self.name = name
-        self.max_episode_steps = max_episode_steps or NATIVE_ENVS[name].max_episode_steps
-        self._dynamics = replace(NATIVE_ENVS[name], max_episode_steps=self.max_episode_steps)
-        self.observation_space = self._dynamics.observation_space()
-        self.action_space = self._dynamics.action_space()
+    def row_states(self) -> list[tuple[Dynamics, Tensor]]:
+        return [(self.dynamics, row) for row in self.state.to("cpu", copy=True)]
 
-    def sample_tasks(self, count: int, seed: int) -> list[Any]:
-        return self._dynamics.sample_tasks(count, seed)
+    def _present(self) -> Tensor:
+        return self.state
 
-    def read_task(self, given: Any, index: int) -> Any:
-        return read_task(given, self._dynamics, index)
+    def _advance(self, actions: Tensor, task: Task) -> tuple[Tensor, Tensor, Tensor]:
+        state, reward, terminated, faulty = self._step_one(self.dynamics, self.state, actions, task)
+        self.overflowed.logical_or_(faulty)
+        return state, reward, terminated
 
-    def check_tasks(self, tasks: list[Mapping[str, Any]], *, smooth: bool) -> None:
-        if smooth and not self._dynamics.interpolates:
-            raise NotApplicable(
-                f"The tasks of {self.name} cannot be interpolated, so they cannot drift. "
-                "discrete_task_agnostic_rl switches between them unannounced."
-            )
+    def _keep(self, states: Tensor, starting: Tensor, uniform: Tensor, task: Task) -> None:
+        fresh = self.dynamics.initial_state(uniform, task)
+        self.state.copy_(torch.where(starting[:, None], fresh, states))
 
-    def make(self, request: EnvRequest) -> BatchedEnv:
-        return BatchedEnv(
-            self._dynamics,
-            _task_source(request),
-            num_envs=request.num_envs,
-            seed=request.seed,
-            device=request.device,
-            shows_labels=request.shows_labels,
-            clock=request.clock if request.advances_clock else None,
-            scores=request.scores,
-        )
+    def _x(self, states: Tensor, task: Task) -> Tensor:
+        return apart_from(self.dynamics.observe(states, task), self.state)
+
+    def _mask(self, task: Task) -> Tensor | None:
+        mask = self.dynamics.action_mask(self.state, task)
+        return None if mask is None else apart_from(mask, self.state)
 
 
-def _task_source(request: EnvRequest) -> TaskSource:
-    if request.task_change == "smooth":
-        return SmoothTasks(request.schedule, request.clock)
-    if request.task_change == "stepwise":
-        return StepwiseTasks(request.schedule, request.clock)
-    by_row = DrawnTasks if request.task_change == "drawn" else FixedTasks
-    return by_row(request.schedule, request.num_envs)
+def dtype_of(space: Any) -> torch.dtype:
+    """Return the dtype of the tensors that lie in `space`."""
+    return torch.from_numpy(np.zeros(0, space.dtype)).dtype
+
+
+def zero_states(dynamics: Dynamics, rows: int) -> Tensor:
+    return torch.zeros(rows, dynamics.state_size, dtype=dynamics.state_dtype)
+
+
+def apart_from(values: Tensor, *buffers: Tensor) -> Tensor:
+    """Copy `values` if it is a view of one of `buffers`, which the next step overwrites."""
+    memory = values.untyped_storage()
+    return values.clone() if any(memory is each.untyped_storage() for each in buffers) else values

@@ -116,6 +116,7 @@ class Grid(Dynamics):
 
     state_size = 3
     interpolates = False
+    render_fps = 1 / 0.3
     attributes: ClassVar = {
         "cells": Attribute(tuple(map(float, maps.FIRST_MAP)), at_least=FLOOR, at_most=BLUE),
         "goal": Attribute(float(RED), at_least=RED, at_most=BLUE),

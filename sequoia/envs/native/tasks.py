@@ -23,7 +23,7 @@ class TaskSource(nn.Module):
     def __init__(self, schedule: TaskSchedule) -> None:
         super().__init__()
         self._shapes = {name: np.shape(value) for name, value in schedule.tasks[0].items()}
-        rows = np.array([np.hstack([task[n] for n in self._shapes]) for task in schedule.tasks])
+        rows = np.array([np.hstack([[], *map(task.get, self._shapes)]) for task in schedule.tasks])
         self.table = nn.Buffer(torch.tensor(rows, dtype=torch.float32), persistent=False)
 
     def labels(self) -> Tensor:
@@ -35,6 +35,8 @@ class TaskSource(nn.Module):
 
     def task(self, labels: Tensor) -> Task:
         """Return the attributes in force, by name."""
+        if not self._shapes:
+            return {}
         parts = self.values(labels).split([math.prod(each) for each in self._shapes.values()], 1)
         return {
             name: part if shape else part.squeeze(1)

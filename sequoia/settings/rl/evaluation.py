@@ -18,7 +18,7 @@ from sequoia.core.method import Method
 from sequoia.core.seeding import RandomStream, derive_seed, seeded_globals, spread_seed
 from sequoia.envs import EnvDataset
 from sequoia.envs.base import EnvFamily, EnvRequest, ScoredEnv
-from sequoia.envs.native.env import NativeFamily
+from sequoia.envs.native.family import NativeFamily
 from sequoia.envs.scores import FirstEpisodes
 
 _MOST_STEPS_BETWEEN_WAITS = 64
@@ -71,7 +71,7 @@ class CapturedTest:
         self._start = copy.deepcopy(self._env.state_dict())
         self._dataset = EnvDataset(self._env)
 
-        self._limit = limit = self._env.dynamics.max_episode_steps
+        self._limit = limit = self._env.max_episode_steps
         # Eager steps gain nothing from going on past the last episode's end.
         most = 1 if capturer.backend == "eager" else _MOST_STEPS_BETWEEN_WAITS
         self._calls = math.ceil(limit / most)

@@ -22,7 +22,8 @@ from sequoia.config.fingerprints.walk import Walk, joined, settled
 from sequoia.config.options import option_names
 from sequoia.core.method import Method
 from sequoia.core.seeding import seeded_globals
-from sequoia.envs.native.env import NativeFamily
+from sequoia.envs.native import NATIVE_ENVS
+from sequoia.envs.native.family import NativeFamily
 from sequoia.results.fingerprints import Fingerprints
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def fingerprints_of(setting: RLSetting, method: Method | None = None) -> Fingerp
     entries = list(dataset) if isinstance(dataset, tuple) else [dataset]
     arguments = [options["dataset_kwargs"], options["train_task_schedule"]]
     is_native = isinstance(setting.family, NativeFamily)
-    if not (is_native and is_plain(entries)):
+    if not (is_native and all(isinstance(each, str) and each in NATIVE_ENVS for each in entries)):
         values["dataset"] = entries
 
     with ExitStack() as stack:

@@ -11,7 +11,8 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 from sequoia import UsageError
-from sequoia.envs.gymnasium.actions import common_space, flat_space
+from sequoia.envs.common_spaces import common_space
+from sequoia.envs.gymnasium.actions import flat_space
 from sequoia.methods import PPO, RandomMethod
 from tests.envs.gymnasium.running import brief, notes_of, run_quietly
 from tests.envs.gymnasium.toys import Guess, Priced, Toy, toy

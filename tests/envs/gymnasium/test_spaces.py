@@ -8,7 +8,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from sequoia import UsageError
-from sequoia.envs.gymnasium.actions import ActionMap, common_space, flat_space
+from sequoia.envs.common_spaces import common_space
+from sequoia.envs.gymnasium.actions import ActionMap, flat_space
 from sequoia.methods import PPO, RandomMethod
 from sequoia.settings import DiscreteTaskAgnosticRLSetting, TaskIncrementalRLSetting
 from tests.envs.gymnasium.running import always, brief, notes_of, run_quietly
