@@ -17,7 +17,7 @@ exports:
     ContinualRLSetting DiscreteTaskAgnosticRLSetting IncrementalRLSetting MultiTaskRLSetting
     RLSetting TaskIncrementalRLSetting TraditionalRLSetting TypedObjectsWrapper
   sequoia.methods:
-    AGEM APPO CLEAR DQN EWC L2 MAPO MAS MBPO PPO SAC SB3A2C SB3DQN SB3PPO SB3SAC SB3TD3
+    AGEM APPO CLEAR DQN EWC L2 MAPO MAS MBPO PPO PQN SAC SB3A2C SB3DQN SB3PPO SB3SAC SB3TD3
     ActorCriticHead BaseMethod CaptureError Clone ForwardPass L2Init Loss Method PackNet PolicyHead
     RandomMethod ReDo Replay Reset ShrinkPerturb Strategy capture check_method random_batch
     register_method register_strategy
@@ -85,6 +85,10 @@ members:
     state_dict()
     load_state_dict(state)
     trainer_options()
+  sequoia.methods:PQN:
+    __init__(hparams=, *, strategies=, **options)
+    state_dict()
+    load_state_dict(state)
   sequoia.methods:SAC:
     __init__(hparams=, *, strategies=, **options)
     state_dict()
@@ -303,13 +307,13 @@ options:
     buffer_batches batch_uses target_interval lr value_lr ent_coef clip vf_coef kl_loss kl_coef
     kl_target gamma trace_lambda max_grad_norm hidden value_hidden activation share_layers cnn
     multihead normalize_observations normalize_rewards normalize_advantages restart_schedules
-    deterministic optimizer weight_decay betas eps norm network clip_rewards
+    deterministic optimizer weight_decay betas eps norm network clip_rewards cnn_filters
   clear: share memory policy_cloning value_cloning
   dqn:
     gamma horizon envs capacity warmup_steps learning_starts target_interval max_grad_norm hidden
     activation layer_norm cnn multihead clear_replay restart_optimizer restart_schedules load_replay
     log_every deterministic lr batch updates_per_step tau normalize_observations epsilon n_step
-    double optimizer weight_decay betas eps norm network clip_rewards
+    double optimizer weight_decay betas eps norm network clip_rewards cnn_filters
   ewc: interval strength online decay samples floor
   l2: interval strength online decay
   mapo:
@@ -330,13 +334,19 @@ options:
   ppo:
     horizon epochs minibatches lr ent_coef clip vf_coef gamma gae_lambda max_grad_norm hidden cnn
     normalize_observations normalize_rewards multihead restart_schedules deterministic optimizer
-    weight_decay betas eps activation norm network clip_rewards memory sequence_length
+    weight_decay betas eps activation norm network clip_rewards memory sequence_length cnn_filters
+  pqn:
+    horizon epochs minibatches lr epsilon exploration_fraction gamma q_lambda reward_scale
+    max_grad_norm hidden activation norm cnn cnn_filters network optimizer weight_decay betas eps
+    normalize_observations normalize_rewards clip_rewards multihead restart_schedules deterministic
+    memory sequence_length
   sac:
     gamma horizon envs capacity warmup_steps learning_starts target_interval max_grad_norm hidden
     activation layer_norm cnn multihead clear_replay restart_optimizer restart_schedules load_replay
     log_every deterministic lr batch updates_per_step tau normalize_observations temperature
     learn_temperature target_entropy reward_scale memory sequence_length curiosity curiosity_gamma
     curiosity_features curiosity_lr optimizer weight_decay betas eps norm network clip_rewards
+    cnn_filters
   sb3_a2c:
     learning_rate gamma net_arch cnn normalize_observations normalize_rewards restart_schedules
     deterministic log_every n_steps gae_lambda normalize_advantage ent_coef vf_coef max_grad_norm
@@ -361,7 +371,7 @@ options:
     head lr gamma max_grad_norm hidden cnn normalize_observations normalize_rewards multihead
     deterministic horizon gae_lambda vf_coef ent_coef max_episode_window_length
     min_episodes_before_update optimizer weight_decay betas eps activation norm network clip_rewards
-    restart_schedules
+    restart_schedules cnn_filters
   clone: interval memory batch strength
   l2_init: strength
   packnet: keep retrain

@@ -29,8 +29,9 @@ CLASSES = {
 #: Whose options the tables are, by page or by the start of a heading.
 OWNERS = {
     "settings": "setting",
-    "networks": "ppo appo base sac dqn mbpo mapo",
+    "networks": "ppo pqn appo base sac dqn mbpo mapo",
     "ppo": "ppo",
+    "pqn": "pqn",
     "appo": "appo",
     "appo#CLEAR": "clear",
     "base-method": "base",

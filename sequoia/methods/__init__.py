@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from sequoia.methods.model_based import MAPO, MBPO
     from sequoia.methods.output_heads import ActorCriticHead, ForwardPass, PolicyHead
     from sequoia.methods.ppo import PPO
+    from sequoia.methods.pqn import PQN
     from sequoia.methods.random_method import RandomMethod
     from sequoia.methods.sac import SAC
     from sequoia.methods.sb3 import SB3A2C, SB3DQN, SB3PPO, SB3SAC, SB3TD3
@@ -48,6 +49,7 @@ __all__ = [
     "MAS",
     "MBPO",
     "PPO",
+    "PQN",
     "SAC",
     "SB3A2C",
     "SB3DQN",
@@ -89,6 +91,7 @@ __getattr__, __dir__ = lazy_exports(
         "MAPO": "model_based",
         "MBPO": "model_based",
         "PPO": "ppo",
+        "PQN": "pqn",
         "PolicyHead": "output_heads",
         "RandomMethod": "random_method",
         "SAC": "sac",

@@ -47,7 +47,8 @@ class Agent(nn.Module):
         super().__init__()
         self.hparams, self.setting, self.name = hparams, setting, name
         space, network = setting.observation_space.x, read_callable("network", hparams.network)
-        self.layout = UsersLayout(space, network) if network else InputLayout(space, hparams.cnn)
+        cnn = hparams.cnn, hparams.cnn_filters
+        self.layout = UsersLayout(space, network) if network else InputLayout(space, *cnn)
         self.heads = self.count_heads(strategies)
         self.require_room()
         is_normalized, size = hparams.normalize_observations, self.layout.vector_size

@@ -1,7 +1,6 @@
 """Deep Q-learning: its network, exploration and update, and its options."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from gymnasium import spaces
@@ -9,12 +8,10 @@ from torch import Tensor
 
 from sequoia.config.options import option
 from sequoia.config.schedules import Schedule
-from sequoia.methods.networks.distributions import Distribution, Stream
-from sequoia.methods.networks.encoders import Encoder
-from sequoia.methods.networks.heads import DiscreteHead
-from sequoia.methods.networks.layout import Inputs
-from sequoia.methods.networks.model import Model, make_encoder
+from sequoia.methods.networks.distributions import Distribution
+from sequoia.methods.networks.model import make_encoder
 from sequoia.methods.networks.policy import Samples
+from sequoia.methods.networks.q_network import QNetwork
 from sequoia.methods.networks.users_network import training_mode
 from sequoia.methods.off_policy import hparams as shared
 from sequoia.methods.off_policy.agent import OffPolicyAgent, Target
@@ -22,22 +19,10 @@ from sequoia.methods.off_policy.method import OffPolicyMethod
 from sequoia.methods.off_policy.replay import Transitions
 from sequoia.methods.ops.losses import value_loss
 from sequoia.methods.ops.temporal import double_q_values, n_step_sums
-from sequoia.methods.options import LR_HELP, LR_RANGE, NORMALIZE_HELP
+from sequoia.methods.options import EPSILON_HELP, LR_HELP, LR_RANGE, NORMALIZE_HELP
 from sequoia.methods.registry import register_method
 from sequoia.methods.strategies.learner import Forgetful
 from sequoia.settings import RLSetting
-
-
-class QNetwork(Model):
-    """Its head's logits are the action values, so strategies see their softmax as the policy."""
-
-    def __init__(self, actor: Encoder, action_space: Any, heads: int) -> None:
-        super().__init__()
-        self.actor = actor
-        self.action_head = DiscreteHead(actor.output_size, action_space, heads)
-
-    def forward(self, inputs: Inputs, labels: Tensor) -> Tensor:
-        return self.action_head.logits(self.actor(inputs, labels), labels)
 
 
 class DQNAgent(OffPolicyAgent):
@@ -64,12 +49,13 @@ class DQNAgent(OffPolicyAgent):
 
     def explore(self, seen: Samples, first: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         epsilon = torch.where(self.is_warming_up, 1, self.schedules["epsilon"])
-        return self._epsilon_greedy(self.policy(seen), seen, epsilon, self.random), ()
+        return self.model.epsilon_greedy(self.policy(seen), seen.masks, epsilon, self.random), ()
 
     def test_choice(self, policy: Distribution, seen: Samples) -> Tensor:
         if self.hparams.deterministic:
             return policy.mode()
-        return self._epsilon_greedy(policy, seen, self.schedules["epsilon"], self.test_random)
+        epsilon = self.schedules["epsilon"]
+        return self.model.epsilon_greedy(policy, seen.masks, epsilon, self.test_random)
 
     @training_mode()
     def update(self) -> None:
@@ -95,17 +81,9 @@ class DQNAgent(OffPolicyAgent):
             choosing = self.model(inputs, last.labels) if self.hparams.double else judged
             next_values = double_q_values(choosing, judged, last.next_masks, head.sizes)
         table = self.model(self.normalized(start.inputs), start.labels)
-        values = (table * head.as_vector(start.actions)).sum(1)
+        values = self.model.value_of(table, start.actions)
         # Not Huber's loss, under which rare terminations hardly count and values drift upwards.
         return value_loss(values, sums + discounts * next_values), values
-
-    def _epsilon_greedy(
-        self, policy: Distribution, seen: Samples, epsilon: Tensor, random: Stream
-    ) -> Tensor:
-        greedy = policy.mode()
-        explores = random.uniform(len(greedy), *[1] * (greedy.ndim - 1)) < epsilon
-        uniform = self.model.action_head.uniform(len(greedy), seen.masks, random)
-        return torch.where(explores, uniform, greedy)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,9 +98,7 @@ class DQNHParams(shared.OffPolicyHParams):
     tau: float = option(1.0, shared.TAU_HELP, above=0, at_most=1)
     target_interval: int = option(100, shared.INTERVAL_HELP, at_least=1, search=[25, 100, 400])
     normalize_observations: bool = option(True, NORMALIZE_HELP)
-    epsilon: Schedule = option(
-        "[[0,1],[15000,0.05]]", "The chance of a random action.", at_least=0, at_most=1
-    )
+    epsilon: Schedule = option("[[0,1],[15000,0.05]]", EPSILON_HELP, at_least=0, at_most=1)
     n_step: int = option(
         5, "Rewards summed before the bootstrap.", at_least=1, at_most=1000, search=[1, 3, 5, 10]
     )

@@ -13,8 +13,8 @@ from gymnasium import spaces
 
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.memory import gibibytes, require_memory, room_for
-from sequoia.methods.networks.encoders import cnn_shapes
-from sequoia.methods.networks.layout import IMAGE_FEATURES, InputLayout
+from sequoia.methods.networks.cnns import IMAGE_FEATURES, cnn_shapes
+from sequoia.methods.networks.layout import InputLayout
 
 MOST_WEIGHTS = 10**9
 # With its gradient, Adam's two moments, and the copies that a step makes.
@@ -44,8 +44,10 @@ class Footprint:
         if memory:
             total += cls.of_layers(layout.feature_size + memory, 3 * memory)
         for shape in layout.image_shapes:
-            *maps, last = map(math.prod, cnn_shapes(shape))
-            total += cls(0, sum(maps)) + cls.of_layers(last, IMAGE_FEATURES)
+            *maps, last = map(math.prod, cnn_shapes(shape, layout.filters))
+            total += cls(0, sum(maps))
+            if not layout.filters:
+                total += cls.of_layers(last, IMAGE_FEATURES)
         return total
 
     @property

@@ -16,6 +16,10 @@ Activation = Literal["tanh", "relu", "leaky_relu", "elu", "gelu", "silu", "crelu
 OptimizerName = Literal["adam", "adamw", "radam", "rmsprop", "sgd"]
 
 LR_HELP, LR_RANGE = "The learning rate.", Range(1e-4, 0.01, log=True)
+OPTIMIZER_HELP = "adam, adamw, radam, rmsprop or sgd; or your own, as package.module:name."
+HIDDEN_HELP = "The widths of each network's hidden layers."
+NORM_HELP = "none, or layer for a layer norm before every hidden activation."
+EPSILON_HELP = "The chance of a random action."
 ACTIVATION_HELP = "Of the hidden layers: tanh, relu, leaky_relu, elu, gelu, silu or crelu."
 NORMALIZE_HELP = "Standardise observations by running statistics."
 SCALE_REWARDS_HELP = "Scale rewards by the deviation of their running sum."
@@ -28,9 +32,7 @@ _PATH = re.compile(r"[\w.]+:[\w.]+")
 class OptimizerOptions(Options):
     """How gradients move the weights."""
 
-    optimizer: Callable[..., Any] | str = option(
-        "adam", "adam, adamw, radam, rmsprop or sgd; or your own, as package.module:name."
-    )
+    optimizer: Callable[..., Any] | str = option("adam", OPTIMIZER_HELP)
     weight_decay: float | None = option(
         None, "As in torch. Unset: 0, or for adamw 0.01.", at_least=0
     )
@@ -66,14 +68,16 @@ class OptimizerOptions(Options):
 class AgentOptions(OptimizerOptions):
     """Each learner adds `lr` and `max_grad_norm`, and may change a default."""
 
-    hidden: tuple[int, ...] = option(
-        (64, 64), "The widths of each network's hidden layers.", at_least=1, at_most=2**16
-    )
+    hidden: tuple[int, ...] = option((64, 64), HIDDEN_HELP, at_least=1, at_most=2**16)
     activation: Activation = option("tanh", ACTIVATION_HELP)
-    norm: Literal["none", "layer"] = option(
-        "none", "none, or layer for a layer norm before every hidden activation."
-    )
+    norm: Literal["none", "layer"] = option("none", NORM_HELP)
     cnn: bool = option(True, "Give each image a CNN. Without, its pixels join the vector.")
+    cnn_filters: int | None = option(
+        None,
+        "Make each CNN one convolution of so many filters of 3 x 3, which the hidden layers read.",
+        at_least=1,
+        at_most=1024,
+    )
     network: Callable[..., Any] | str | None = option(
         None, "Your own network in the place of the CNNs and layers, as package.module:name."
     )
@@ -90,6 +94,8 @@ class AgentOptions(OptimizerOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.cnn_filters and not self.cnn:
+            raise UsageError("cnn_filters sizes a CNN, and cnn is false. Set cnn to true.")
         network = self.network
         if isinstance(network, nn.Module):
             raise UsageError(

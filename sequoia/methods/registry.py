@@ -110,6 +110,7 @@ _BUILT_IN_METHODS = {
     "mapo": "MAPO",
     "mbpo": "MBPO",
     "ppo": "PPO",
+    "pqn": "PQN",
     "random": "RandomMethod",
     "sac": "SAC",
     "sb3_a2c": "SB3A2C",

@@ -1,11 +1,22 @@
 """Scheduled options, held where a captured function reads them."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from sequoia.config.schedules import Schedule
+
+
+@dataclass(frozen=True)
+class Shortened(Schedule):
+    """A schedule whose curve takes only the first `share` of the updates, and is then level."""
+
+    share: float = 1.0
+
+    def value(self, *, progress: float, steps: int) -> float:
+        return super().value(progress=progress / self.share, steps=steps)
 
 
 class ScheduleBuffers(nn.Module):

@@ -75,6 +75,16 @@ class Stepper:
         """Return buffers of shape [horizon, environments, ...] for steps like this one."""
         return step.map(lambda values: values.new_zeros((self.horizon, *values.shape)))
 
+    def masks_after(self, masks: Tensor, came: Rewards) -> Tensor:
+        """In `record`, return the legal actions at `came.final_x`, given those before the step."""
+        following = (self.env.observe() if self.env.is_native else self.seen).action_mask
+        if following is None:
+            return masks
+        assert came.terminated is not None
+        assert came.truncated is not None
+        # After an episode's end the mask is the next episode's, so the last one stands in.
+        return torch.where((came.terminated | came.truncated)[:, None], masks, following)
+
     def _observe(self) -> Observations:
         seen, head = self.env.observe(), self._head
         if self.env.is_native or seen.action_mask is not None or not isinstance(head, DiscreteHead):

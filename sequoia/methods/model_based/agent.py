@@ -41,6 +41,7 @@ class ModelHParams(SACHParams):
     )
     # The model predicts a vector from a vector.
     cnn: bool = field(default=True, init=False)
+    cnn_filters: int | None = field(default=None, init=False)
     memory: int = field(default=0, init=False)
     sequence_length: int = field(default=1, init=False)
     curiosity: float = field(default=0.0, init=False)

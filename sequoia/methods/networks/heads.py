@@ -62,6 +62,8 @@ def needs_float64(space: spaces.Box) -> bool:
 
 # Finite, since -inf would put NaN in the entropy. Its probability is exactly zero all the same.
 _MASKED_LOGIT = -1e9
+#: Of a last layer's first weights, so that a new policy is nearly uniform.
+POLICY_GAIN = 0.01
 _LOWEST_LOG_STD, _HIGHEST_LOG_STD = -5.0, 2.0
 # In deviations.
 _MARGIN = 0.3
@@ -109,24 +111,28 @@ class DiscreteHead(ActionHead):
     """A choice among the actions of a Discrete space, or one for each branch of a MultiDiscrete."""
 
     def __init__(
-        self, inputs: int, space: spaces.Discrete | spaces.MultiDiscrete, heads: int
+        self,
+        inputs: int,
+        space: spaces.Discrete | spaces.MultiDiscrete,
+        heads: int,
+        gain: float = POLICY_GAIN,
     ) -> None:
         super().__init__(heads)
         sizes = [space.n] if isinstance(space, spaces.Discrete) else space.nvec.flat
         self.sizes = [int(size) for size in sizes]
         self.vector_size = sum(self.sizes)
         self.start = nn.Buffer(torch.tensor(space.start, dtype=torch.int64), persistent=False)
-        self.logits = TaskHeads(inputs, sum(self.sizes), heads, gain=0.01)
+        self.logits = TaskHeads(inputs, sum(self.sizes), heads, gain)
 
     def forward(
         self, features: Tensor, labels: Tensor | None = None, mask: Tensor | None = None
     ) -> Distribution:
-        return self._choice(self.logits(features, labels), mask)
+        return self.choice(self.logits(features, labels), mask)
 
     def uniform(self, rows: int, mask: Tensor | None, random: Stream) -> Tensor:
         """Draw legal actions, all equally likely."""
         logits = torch.zeros(rows, self.vector_size, device=self.start.device)
-        return self._choice(logits, mask).sample(random)
+        return self.choice(logits, mask).sample(random)
 
     def as_vector(self, actions: Tensor) -> Tensor:
         """Return each branch's choice as one-hot, side by side."""
@@ -134,7 +140,8 @@ class DiscreteHead(ActionHead):
         hot = [choice == torch.arange(size, device=actions.device) for choice, size in branches]
         return torch.cat(hot, 1).float()
 
-    def _choice(self, logits: Tensor, mask: Tensor | None) -> Distribution:
+    def choice(self, logits: Tensor, mask: Tensor | None) -> Distribution:
+        """Return the distribution over the legal actions that `logits` stand for."""
         if mask is not None:
             logits = torch.where(mask, logits, _MASKED_LOGIT)
         return Branched(logits.split(self.sizes, 1)) if self.start.ndim else Categorical(logits)
@@ -165,7 +172,7 @@ class GaussianHead(_BoxHead):
 
     def __init__(self, inputs: int, space: spaces.Box, heads: int) -> None:
         super().__init__(space, heads)
-        self.mean = TaskHeads(inputs, self.vector_size, heads, gain=0.01)
+        self.mean = TaskHeads(inputs, self.vector_size, heads, POLICY_GAIN)
         self.log_std = nn.Parameter(torch.zeros(1, heads, self.vector_size))
         self.center, self.radius = map(self._constant, center_and_radius(space))
         self.is_rescaled = nn.Buffer(torch.ones((), dtype=torch.bool), persistent=False)
@@ -225,7 +232,7 @@ class SquashedHead(_BoxHead):
         super().__init__(space, heads)
         if not is_bounded(space):
             raise UsageError(f"A squashed policy needs bounded actions, unlike {space}.")
-        self.moments = TaskHeads(inputs, 2 * self.vector_size, heads, gain=0.01)
+        self.moments = TaskHeads(inputs, 2 * self.vector_size, heads, POLICY_GAIN)
 
     def forward(
         self, features: Tensor, labels: Tensor | None = None, mask: Tensor | None = None

@@ -13,9 +13,9 @@ from torch.nn import functional
 
 from sequoia.core.errors import UsageError
 from sequoia.core.nested import map_leaves
+from sequoia.methods.networks.cnns import cnn_features
 
 LARGEST_IMAGE_SIDE = 128
-IMAGE_FEATURES = 256
 
 #: A float vector for each row, then each image as [rows, channels, height, width].
 Inputs = tuple[Tensor, ...]
@@ -30,17 +30,20 @@ class InputLayout:
 
     #: The user's `network`, if there is one.
     network: Any = None
+    #: The option `cnn_filters`.
+    filters: int | None = None
 
-    def __init__(self, space: spaces.Space, cnn: bool = True) -> None:
-        self.space, self._cnn = space, cnn
+    def __init__(self, space: spaces.Space, cnn: bool = True, filters: int | None = None) -> None:
+        self.space, self._cnn, self.filters = space, cnn, filters
         parts = [part for part, _ in parts_of(space, None)]
         self._images = [part for part in parts if cnn and is_image(part)]
         self.vector_size = sum(map(spaces.flatdim, parts)) - sum(map(spaces.flatdim, self._images))
         self.image_shapes = [_image_shape(part) for part in self._images]
         #: What each image is divided by, to lie within 1.
         self.image_scales = [_scale(part) for part in self._images]
+        features = sum(cnn_features(shape, filters) for shape in self.image_shapes)
         #: The vector's size, with each image's features beside it.
-        self.feature_size = self.vector_size + IMAGE_FEATURES * len(self._images)
+        self.feature_size = self.vector_size + features
         #: The number of inputs.
         self.count = 1 + len(self._images)
 

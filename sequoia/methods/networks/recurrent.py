@@ -93,11 +93,12 @@ class RecurrentPolicy(Policy):
 
 
 class Memories(nn.Module):
-    """The actor's carry and the critic's, for each environment. Tests have a carry of their own."""
+    """The actor's carry and any critic's, for each environment. Tests have a carry of their own."""
 
     def __init__(self, model: Any, num_envs: int) -> None:
         super().__init__()
-        self.carried = nn.Buffer(torch.zeros(2, num_envs, model.actor.carry_size))
+        bodies = len(model.bodies_with_memory())
+        self.carried = nn.Buffer(torch.zeros(bodies, num_envs, model.actor.carry_size))
         self._tested = torch.zeros(0)
 
     def entering(self, first: Tensor) -> tuple[Tensor, ...]:

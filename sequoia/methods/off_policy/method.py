@@ -65,10 +65,7 @@ class Collector(Stepper):
         assert came.truncated is not None
         agent, ended = self.agent, came.terminated | came.truncated
         step = self.steps.rows(self.position).flat()
-        next_masks = step.masks
-        if step.masks is not None and self.seen.action_mask is not None:
-            # After an episode's end the mask is the next episode's, so the last one stands in.
-            next_masks = torch.where(ended[:, None], step.masks, self.seen.action_mask)
+        next_masks = None if step.masks is None else self.masks_after(step.masks, came)
         next_inputs, steps = agent.layout(came.final_x), self.steps
         self.store(
             (steps.rewards, steps.terminated, steps.next_inputs, steps.next_masks),

@@ -23,6 +23,27 @@ def generalized_advantages(
     return summed_backwards(errors, gamma * gae_lambda * ~(terminated | truncated))
 
 
+def q_lambda_returns(
+    rewards: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    q_lambda: float,
+) -> Tensor:
+    """The returns of Q(lambda) (Peng and Williams, 1996). Every tensor has shape [time, rows].
+
+    `next_values` are the best action values of the observation that each step led to, before any
+    reset. The last step and a truncated one bootstrap from that alone, a terminated one from
+    nothing, and any other mixes it with the next step's return.
+    """
+    goes_on = ~(terminated | truncated)[:-1]
+    traces = q_lambda * torch.cat([goes_on, torch.zeros_like(terminated[:1])]).to(rewards.dtype)
+    own = rewards + gamma * (1 - traces) * torch.where(terminated, 0, next_values)
+    return summed_backwards(own, gamma * traces)
+
+
 def clipped_rewards(rewards: Tensor, bound: float | None) -> Tensor:
     """The rewards to learn from, under the option `clip_rewards`."""
     return rewards if bound is None else rewards.clamp(-bound, bound)

@@ -17,6 +17,13 @@ def n_step_sums(
     return sums, torch.where(has_ended, 0, gamma ** valid.sum(1))
 
 
+def best_values(table: Tensor, legal: Tensor | None, sizes: list[int]) -> Tensor:
+    """The value of each row's best legal action, from [rows, choices]. Branches add up."""
+    if legal is None:
+        return torch.stack([each.amax(1) for each in table.split(sizes, 1)]).sum(0)
+    return double_q_values(table, table, legal, sizes)
+
+
 def double_q_values(online: Tensor, target: Tensor, legal: Tensor, sizes: list[int]) -> Tensor:
     """The target's value of the online network's best legal action (van Hasselt et al., 2016).
 

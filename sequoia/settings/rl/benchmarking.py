@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 #: Of the Methods and the strategies, whose classes load only on first use.
 BUILT_IN_NAMES = (
-    *("random", "ppo", "appo", "base", "sac", "dqn", "mbpo", "mapo"),
+    *("random", "ppo", "appo", "base", "sac", "dqn", "pqn", "mbpo", "mapo"),
     *("sb3_ppo", "sb3_a2c", "sb3_dqn", "sb3_sac", "sb3_td3"),
     *("ewc", "mas", "l2", "clone", "agem", "packnet", "replay", "clear"),
     *("l2_init", "shrink_perturb", "redo", "reset"),

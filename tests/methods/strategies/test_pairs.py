@@ -109,7 +109,7 @@ def test_no_captured_step_uses_a_tensor_of_another_device():
     iteration = method._rounds.whole
     own = [each for each in vars(iteration).values() if torch.is_tensor(each)]
     rollout = iteration.rollout.decisions
-    own += [*rollout.inputs, rollout.labels, rollout.actions, rollout.log_probs]
+    own += [*rollout.inputs, rollout.labels, rollout.actions, rollout.estimates]
     # Whatever is registered with the agent moves to the device with it.
     addresses = {each.untyped_storage().data_ptr() for each in kept + own}
     inputs = iteration.stages[-1]._tape.inputs

@@ -1,0 +1,5 @@
+"""The parallelised Q-network."""
+
+from sequoia.methods.pqn.method import PQN
+
+__all__ = ["PQN"]
