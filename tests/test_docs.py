@@ -48,6 +48,7 @@ def test_the_readmes_example_keeps_its_first_task():
         ("appo", lambda names: names["action"] in (0, 1)),
         ("off-policy", lambda names: names["results"].train_log[-1]["updates"] == 200),
         ("results", lambda names: names["figure"].axes),
+        ("tensor-environments", lambda names: names["setting"].nb_tasks == 2),
         ("capture", lambda names: names["total"] == 10),
         ("runs", lambda names: names["results"].env_steps["train"] == 200_000),
         ("wrappers", lambda names: names["observations"].task_labels.tolist() == [1] * 4),

@@ -21,6 +21,7 @@ from sequoia.core.method import Method
 from sequoia.core.terminal import show
 from sequoia.envs.native import NATIVE_ENVS, Dynamics
 from sequoia.envs.native.dynamics import Attribute
+from sequoia.envs.native.family import options_of
 from sequoia.envs.suites import SUITES, ids_in
 from sequoia.experiments.certificates import certificate_text
 from sequoia.experiments.config_files import choose_method
@@ -204,6 +205,8 @@ def _describe_environment(name: str, dynamics: Dynamics) -> None:
     show(f"{name}\n{_headline(type(dynamics))}\n")
     show(f"Observations: shape {dynamics.observation_space().shape}")
     show(f"Actions: {dynamics.action_space()}\nEpisode limit: {dynamics.max_episode_steps}")
+    if options := {key: getattr(dynamics, key) for key in options_of(dynamics)}:
+        show(f"Options, for dataset_kwargs: {options}")
     _print_table(
         ["Task attribute", "Default", "Sampled from"],
         ([key, _default_of(each), origin(key, each)] for key, each in dynamics.attributes.items()),

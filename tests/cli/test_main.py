@@ -180,6 +180,7 @@ def test_a_wrong_action_exits_2_and_divergence_exits_1(sequoia):
         ("info PPO", ["--ppo.ent_coef", "continual_rl"]),
         ("info multi-task-rl", ["TaskIncrementalRLSetting, TraditionalRLSetting", "--nb_tasks"]),
         ("info minigrid-v2", ["Its arguments: {"]),
+        ("info MinAtarFreeway-v1", ["'sticky_action_prob': 0.1", "mirrored"]),
         ("info cartpole-v1", ["masscart", "0.5 to 2.0"]),
         ("--method ppo --help", ["--ppo.horizon", "--dataset"]),
     ],
