@@ -11,6 +11,7 @@ from sequoia.settings import IncrementalRLSetting
 class Catch(Dynamics):
     """Move a paddle under a ball, which a gusty wind blows aside as it falls."""
 
+    max_episode_steps = 8
     state_size = 3  # The ball's place and height, and the paddle's place.
     nb_step_draws = 1
     attributes = {"wind": Attribute(0.0), "reach": Attribute(0.2, above=0)}  # noqa: RUF012
@@ -35,10 +36,9 @@ class Catch(Dynamics):
 
 
 if __name__ == "__main__":
-    catch = Catch(max_episode_steps=8)
-    print(check_dynamics(catch))
+    print(check_dynamics(Catch))
     setting = IncrementalRLSetting(
-        dataset=catch,
+        dataset=Catch,
         train_task_schedule=[{"wind": -0.05}, {"wind": 0.05, "reach": 0.15}],
         train_steps_per_task=40_000,
     )
