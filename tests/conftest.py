@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,7 +6,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from sequoia.settings import RLSetting
 from tests import simulated_gpu
+from tests.thinning import thin_out
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -15,7 +18,40 @@ torch.set_num_threads(1)
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH")])
 )
-os.environ.setdefault("SEQUOIA_CACHE_DIR", str(Path(__file__).parent.parent / ".pytest_cache"))
+
+
+def pytest_configure(config):
+    # Beside pytest's own cache, and so outside the checkout.
+    caches = Path(config.getini("cache_dir")).expanduser()
+    os.environ.setdefault("SEQUOIA_CACHE_DIR", str(caches))
+    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(caches / "hypothesis"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    thin_out(items)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """With torch and the rest imported, each full collection would take a third of a second."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    """Cut every Setting's budgets down, for a program that sets its own."""
+    check = RLSetting.__post_init__
+
+    def shorten(setting):
+        steps = min(setting.train_steps_per_task or 2048, 2048)
+        brief = {"max_episode_steps": 10, "test_episodes_per_task": 2, "device": "cpu"}
+        vars(setting).update(brief, train_steps_per_task=steps)
+        check(setting)
+
+    monkeypatch.setattr(RLSetting, "__post_init__", shorten)
+    monkeypatch.setattr("sequoia.methods.checking.check._BATCHES", 3)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from tests.helpers import small
 from tests.probes import Cue
+from tests.thinning import slow_except
 
 
 def pictures(*shape, dtype=np.uint8, high=255):
@@ -40,6 +41,8 @@ ACTIONS = {
     "box": (spaces.Box(-1, 1, (1, 2), np.float64), [[[1, -1]], [[-1, 1]]]),
 }
 PAIRS = [(name, "discrete") for name in OBSERVATIONS] + [("box", "multi_discrete"), ("dict", "box")]
+#: The quick ones have an image, a nested space, and each kind of action.
+FEW_PAIRS = slow_except(PAIRS, ("tuple", "discrete"), ("box", "multi_discrete"), ("dict", "box"))
 
 
 def cue_setting(observations, actions, steps, masks=None, **options):

@@ -29,6 +29,18 @@ class Constant(gymnasium.Env):
         return x, self.level, ended and self.terminates, ended and not self.terminates, info
 
 
+class Goal(Constant):
+    """Pays 7 a step. It reports success in its second step alone, if that takes the `answer`."""
+
+    def __init__(self, answer, key="success", terminates=True):
+        super().__init__(7.0, terminates=terminates)
+        self.answer, self.key = answer, key
+
+    def step(self, action):
+        *step, _ = super().step(action)
+        return *step, {self.key: float(self.steps == 2 and action == self.answer)}
+
+
 class Faulty(Constant):
     """Goes wrong in its tenth step in the task that arms it."""
 

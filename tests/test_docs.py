@@ -17,6 +17,7 @@ from sequoia.methods.strategies.strategy import STRATEGIES
 from sequoia.settings import Benchmark
 from sequoia.settings.rl.plan import plan_run
 from tests.helpers import ROOT
+from tests.thinning import slow_except
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -31,6 +32,11 @@ def run_first_example(page):
     return names
 
 
+def test_the_readmes_example_runs(short_runs):
+    assert run_first_example("README.md")["results"].train_log[-1]["penalty"] > 0
+
+
+@pytest.mark.slow
 def test_the_readmes_example_keeps_its_first_task():
     (learned, untrained), (kept, second) = run_first_example("README.md")[
         "results"
@@ -39,6 +45,7 @@ def test_the_readmes_example_keeps_its_first_task():
     assert second > untrained
 
 
+@pytest.mark.parametrize("is_whole", slow_except([False, True], False))
 @pytest.mark.parametrize(
     ("page", "holds"),
     [
@@ -50,11 +57,13 @@ def test_the_readmes_example_keeps_its_first_task():
         ("results", lambda names: names["figure"].axes),
         ("tensor-environments", lambda names: names["setting"].nb_tasks == 2),
         ("capture", lambda names: names["total"] == 10),
-        ("runs", lambda names: names["results"].env_steps["train"] == 200_000),
+        ("runs", lambda names: names["results"].env_steps["train"] in (200_000, 2 * 2048)),
         ("wrappers", lambda names: names["observations"].task_labels.tolist() == [1] * 4),
     ],
 )
-def test_each_pages_first_example_runs(page, holds, tmp_path, monkeypatch):
+def test_each_pages_first_example_runs(page, holds, is_whole, request, tmp_path, monkeypatch):
+    if not is_whole:
+        request.getfixturevalue("short_runs")
     monkeypatch.chdir(tmp_path)
     assert holds(run_first_example(f"docs/{page}.md"))
 

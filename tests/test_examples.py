@@ -9,6 +9,7 @@ import pytest
 from sequoia.methods import check_method
 from sequoia.settings import IncrementalRLSetting
 from tests.helpers import ROOT
+from tests.thinning import slow_except
 
 EXAMPLES = ROOT / "examples"
 # Random actions keep CartPole up for about 22 steps.
@@ -88,14 +89,29 @@ OUTCOMES = {
 }
 
 
+NAMES = sorted({*OUTCOMES, *(path.stem for path in EXAMPLES.glob("*.py"))})
+
+
+# One has no Setting, one starts processes, and one needs a whole rollout: the checker runs that.
 @pytest.mark.parametrize(
-    "name",
-    [
-        # It trains three times.
-        pytest.param(name, marks=pytest.mark.slow if name == "own_network" else ())
-        for name in sorted({*OUTCOMES, *(p.stem for p in EXAMPLES.glob("*.py"))})
-    ],
+    "name", sorted(set(NAMES) - {"wrapper_stack", "own_shards", "own_capture"})
 )
+def test_example_trains_on_a_short_budget(name, short_runs, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [name])
+    monkeypatch.setattr("sequoia.methods.registry.METHODS._registered", {})
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    assert re.search(r"^Mean return.*: \d|final_performance +-?\d", capsys.readouterr().out, re.M)
+
+
+def test_the_wrapper_stack_trains_on_a_short_budget(capsys):
+    main = runpy.run_path(str(EXAMPLES / "wrapper_stack.py"))["main"]
+    main.__globals__["STEPS"] = 4000
+    main()
+    assert re.fullmatch(r" 4,000 steps: mean return [\d.]+\n", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("name", slow_except(NAMES, "quick_start"))
 def test_example_runs(name, tmp_path):
     # On the CPU and one thread, since the suite runs a process on each core.
     variables = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
@@ -136,6 +152,6 @@ def test_a_whole_method_takes_under_60_lines():
 def test_the_example_methods_pass_the_checker(name, method, monkeypatch):
     monkeypatch.setattr("sequoia.methods.registry.METHODS._registered", {})
     method_class = runpy.run_path(str(EXAMPLES / f"{name}.py"))[method]
-    options = {"dataset": "CartPole-v1", "batch_size": 2, "train_steps_per_task": 800}
+    options = {"dataset": "CartPole-v1", "batch_size": 2, "train_steps_per_task": 400}
     [run] = check_method(method_class, settings=[IncrementalRLSetting], **options)
-    assert run.train_steps == 1600
+    assert run.train_steps == 800

@@ -75,11 +75,8 @@ def test_two_vectors_in_one_process_keep_their_own_tasks(kind):
 def test_copies_that_the_collector_hides_are_refused():
     inner = counters("batched")
     gc.freeze()
-    try:
-        with pytest.raises(UsageError, match="Wrap them first"):
-            SmoothTransitions(inner, {0: {}})
-    finally:
-        gc.unfreeze()
+    with pytest.raises(UsageError, match="Wrap them first"):
+        SmoothTransitions(inner, {0: {}})
 
 
 def test_a_worker_that_starts_afresh_gets_its_tasks():

@@ -49,6 +49,7 @@ def assert_resumes_exactly(setting, make, folder, steps):
     assert_same_state(method.state_dict(), unbroken.state_dict())
 
 
+@pytest.mark.covering("name")
 @pytest.mark.parametrize(
     ("name", "kind"),
     [(name, TaskIncrementalRLSetting) for name in BUILT_IN]
@@ -76,6 +77,7 @@ def test_periodic_tests_with_random_actions(kind, options, tmp_path):
     assert_resumes_exactly(setting, lambda: ppo(deterministic=False), tmp_path, steps)
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("head", ["actor_critic", "policy"])
 @pytest.mark.parametrize(
     ("kind", "names"),

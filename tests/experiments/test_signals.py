@@ -42,6 +42,7 @@ class SignalAt(Monitor):
             signal.raise_signal(self._number)
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 @pytest.mark.parametrize("make", [ppo, lambda: BaseMethod(horizon=4, hidden=[8])])
 def test_a_signal_saves_after_the_update_and_stops(make, number, code, tmp_path):

@@ -115,7 +115,7 @@ def test_tasks_depend_on_the_version_alone(name):
 
 @pytest.mark.parametrize("name", benchmark_names())
 def test_each_has_a_valid_preset_for_ppo_and_every_strategy_with_something_to_tune(name):
-    presets = read_benchmark(name).presets
+    presets, methods = read_benchmark(name).presets, METHODS.names()
     on_policy = {each for each in STRATEGIES.names() if not STRATEGIES.find(each).needs_experience}
     assert presets.keys() >= {"ppo", *on_policy} - {"reset"}
     for key, options in presets.items():
@@ -124,7 +124,7 @@ def test_each_has_a_valid_preset_for_ppo_and_every_strategy_with_something_to_tu
             METHODS.find(learner)
             STRATEGIES.find(strategy).HParams(**options)
         else:
-            (METHODS if key in METHODS.names() else STRATEGIES).find(key).HParams(**options)
+            (METHODS if key in methods else STRATEGIES).find(key).HParams(**options)
 
 
 @pytest.mark.parametrize("name", sorted(set(PINNED) - {"grid-100-v1"}))

@@ -132,8 +132,9 @@ def assert_gravity(felt, expected):
     np.testing.assert_allclose(felt[known], np.broadcast_to(expected, felt.shape)[known], atol=2e-3)
 
 
+@pytest.mark.covering("dataset", "name")
 @pytest.mark.parametrize(
-    ("batch", "device"), [(1, "cpu"), (7, "cpu"), (20, "cpu"), (128, "cpu"), on_gpu(7, "cuda")]
+    ("batch", "device"), [(7, "cpu"), (20, "cpu"), (1, "cpu"), (128, "cpu"), on_gpu(7, "cuda")]
 )
 @pytest.mark.parametrize("name", CONTRACT)
 @pytest.mark.parametrize("dataset", ["Pendulum-v1", "gymnasium:Pendulum-v1"])
@@ -149,6 +150,7 @@ def runners():
 
 @needs_ray
 class TestWithTwoRunners:
+    @pytest.mark.covering
     @pytest.mark.parametrize("name", CONTRACT)
     @pytest.mark.parametrize("dataset", ["Pendulum-v1", "gymnasium:Pendulum-v1"])
     def test_contract(self, runners, dataset, name):
@@ -165,6 +167,7 @@ def check_contract(spy, dataset, name, batch, device):
         test_episodes_per_task=TEST_EPISODES,
         max_episode_steps=EPISODE,
         batch_size=batch,
+        num_workers=0,
         device=device,
     ).apply(spy)
     each_task = announced and change == "stepwise"

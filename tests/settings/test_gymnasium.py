@@ -19,6 +19,7 @@ from sequoia.settings.rl import evaluation
 from sequoia.settings.rl.tree import SETTINGS
 from tests.helpers import Scripted, small
 from tests.probes import Constant, Faulty
+from tests.thinning import slow_except
 
 LEVELS = [partial(Constant, level) for level in (1.0, 2.0, 3.0)]
 
@@ -31,19 +32,28 @@ def children():
     }
 
 
-@pytest.mark.parametrize("name", sorted(set(SETTINGS) - {"continual_rl"}))
+@pytest.mark.parametrize(
+    "name",
+    slow_except(
+        sorted(set(SETTINGS) - {"continual_rl"}),
+        "incremental_rl",
+        "multi_task_rl",
+        "discrete_task_agnostic_rl",
+    ),
+)
 def test_with_an_environment_for_each_task_each_column_tests_its_own(name):
     # 150 test episodes take two rounds.
-    results = small(SETTINGS[name], dataset=LEVELS, nb_tasks=None, test_episodes_per_task=50).apply(
-        RandomMethod()
-    )
+    options = {"nb_tasks": None, "test_episodes_per_task": 50, "num_workers": 0}
+    results = small(SETTINGS[name], dataset=LEVELS, **options).apply(RandomMethod())
     assert results.test_returns[-1] == [[3.0] * 50, [6.0] * 50, [9.0] * 50]
     assert results.env_steps["test"] == 450 * len(results.test_returns)
     assert [set(curve.mean_returns) for curve in results.training_curves] == [{3}, {6}, {9}]
 
 
 def test_test_rounds_may_be_uneven():
-    results = small(dataset=LEVELS, nb_tasks=3, test_episodes_per_task=43).apply(Scripted())
+    results = small(dataset=LEVELS, nb_tasks=3, test_episodes_per_task=43, num_workers=0).apply(
+        Scripted()
+    )
     assert results.test_returns[0] == [[3.0] * 43, [6.0] * 43, [9.0] * 43]
     assert results.env_steps["test"] == 4 * 129 * 3
 
@@ -129,10 +139,10 @@ def test_workers_change_no_result_and_are_gone_afterwards():
     ("fault", "workers", "cause"),
     [
         ("raise", 0, "KeyError"),
-        ("raise", 2, "KeyError"),
+        pytest.param("raise", 2, "KeyError", marks=pytest.mark.slow),
         ("nan", 0, "(?i)nan"),
         ("hang", 0, "timeout of 2 seconds"),
-        ("hang", 2, "timeout of 2 seconds"),
+        pytest.param("hang", 2, "timeout of 2 seconds", marks=pytest.mark.slow),
         ("die", 2, "exit.* 3"),
     ],
 )

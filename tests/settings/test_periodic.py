@@ -10,6 +10,7 @@ from tests.helpers import Scripted, assert_same_state, on_gpu, small, without_ti
 from tests.methods.strategies.runs import LEARNERS, strategy, train, weights_of
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("setting", SETTINGS.values())
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_it_does_not_change_the_trained_weights(learner, setting):

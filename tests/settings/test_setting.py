@@ -165,6 +165,7 @@ def test_global_generators_are_seeded_kept_from_tests_and_put_back():
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("setting", SETTINGS.values())
 @pytest.mark.parametrize("method", [RandomMethod, PPO])
 def test_one_seed_gives_one_result(setting, method):

@@ -52,6 +52,7 @@ def episodes_by_task(results):
     return [sum(curve.episodes) for curve in results.training_curves]
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("batches", [(1, 1), (2, 7), (4, 5), (40, 1)])
 @pytest.mark.parametrize(
     "dataset", [partial(Constant, length=7), (partial(Constant, length=7),) * 3]
@@ -95,6 +96,7 @@ def test_a_native_episode_over_a_switch_counts_for_no_task():
     assert episodes_by_task(setting.apply(Scripted(fit))) == [2, 2]
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("setting", [DiscreteTaskAgnosticRLSetting, IncrementalRLSetting])
 @pytest.mark.parametrize(("batch_size", "count"), [(4, 1), (5, 2), (7, 3), (11, 4), (3, 3)])
 def test_shards_of_any_sizes_spend_the_budget_to_the_last_step(setting, batch_size, count):

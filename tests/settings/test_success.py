@@ -15,20 +15,7 @@ from sequoia.settings import Benchmark, DiscreteTaskAgnosticRLSetting, Increment
 from sequoia.settings.rl.plan import plan_run
 from tests.experiments.breaks import ppo
 from tests.helpers import Scripted, small
-from tests.probes import Constant
-
-
-class Goal(Constant):
-    """Pays 7 a step. It reports success in its second step alone, if that takes the `answer`."""
-
-    def __init__(self, answer, key="success", terminates=True):
-        super().__init__(7.0, terminates=terminates)
-        self.answer, self.key = answer, key
-
-    def step(self, action):
-        *step, _ = super().step(action)
-        return *step, {self.key: float(self.steps == 2 and action == self.answer)}
-
+from tests.probes import Constant, Goal
 
 GOALS = [partial(Goal, 1), partial(Goal, 0, "is_success", terminates=False)]
 

@@ -27,6 +27,7 @@ def trajectory(env, seed, steps=40):
     return tuple(outcomes)
 
 
+@pytest.mark.covering
 @here_and_in_workers
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "Taxi"])
 @pytest.mark.filterwarnings("ignore:.*latest versioned")

@@ -83,6 +83,7 @@ def cartpoles_by_hand(observe, steps):
         yield done, np.stack(final), np.stack([observe(env) for env in envs])
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("pixels", [False, True])
 @pytest.mark.parametrize("kind", [*VECTORS, "workers"])
 def test_done_in_the_observation_is_the_steps_own(kind, pixels, monkeypatch):

@@ -2,7 +2,7 @@
 
 import socket
 import sys
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -13,7 +13,6 @@ from sequoia import UsageError
 from sequoia.cli.main import main
 from sequoia.experiments import load_method, run_in_folder
 from sequoia.methods import APPO, CLEAR, check_method
-from sequoia.methods.strategies.strategy import STRATEGIES
 from sequoia.parallel import ray_cluster
 from sequoia.results import Results
 from sequoia.settings import (
@@ -27,6 +26,7 @@ from tests.experiments.breaks import run_in_pieces
 from tests.helpers import assert_same_state, on_gpu, small, without_times
 from tests.loopback import needs_ray
 from tests.methods.appo.references import appo
+from tests.methods.strategies.directions import acting_the_right_way
 from tests.methods.strategies.runs import NAMES, strategy
 from tests.probes import Cue
 
@@ -85,15 +85,20 @@ def test_it_passes_the_checker():
     assert [run.checks for run in record] == [("same seed", "capture", "state", "resume")] * 2
 
 
-@pytest.mark.parametrize("name", [*NAMES, "replay", "clear"])
-def test_each_strategy_changes_what_it_learns(name):
-    def weights_after(*strategies):
-        method = appo(*strategies, value_lr=0.02)
-        small(TaskIncrementalRLSetting, dataset="CartPoleSensors-v1").apply(method)
-        return method.agent.learner.weights()
+@cache
+def weights_after(*strategies):
+    method = appo(*strategies, value_lr=0.02)
+    small(TaskIncrementalRLSetting, dataset="CartPoleSensors-v1", max_episode_steps=10).apply(
+        method
+    )
+    return method.agent.learner.weights()
 
-    added = strategy(name) if name in NAMES else STRATEGIES.find(name)()
-    assert not torch.equal(weights_after(added), weights_after())
+
+@pytest.mark.parametrize("name", [*NAMES, "replay", "clear"])
+def test_each_strategy_changes_what_it_learns_the_right_way(name):
+    with acting_the_right_way(strategy(name)) as added:
+        changed = weights_after(added)
+    assert not torch.equal(changed, weights_after())
 
 
 def test_packnet_keeps_a_tasks_scores_with_shared_layers():

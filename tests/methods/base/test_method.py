@@ -25,6 +25,7 @@ class Recorded(BaseMethod):
 
     def fit(self, train_env, valid_env):
         self.before.append(copy_of(self))
+        self.weights_before_fit = self.agent.optimizer.flat.clone()
         super().fit(train_env, valid_env)
         self.after.append(copy_of(self))
 
@@ -44,6 +45,7 @@ def test_it_is_registered():
     assert METHODS.find("base") is BaseMethod
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("device", ["cpu", on_gpu("cuda")])
 @pytest.mark.parametrize(
     ("head", "dataset"), [("actor_critic", "CartPole-v1"), ("policy", "Pendulum-v1")]
@@ -63,6 +65,9 @@ def test_it_trains_on_every_setting_for_exactly_the_budget(name, head, dataset, 
         assert not torch.equal(
             before["model.actor.layers.0.weight"], after["model.actor.layers.0.weight"]
         )
+    # Downhill: against the running mean of the gradients.
+    optimizer = method.agent.optimizer
+    assert (optimizer.flat - method.weights_before_fit) @ optimizer.first_moments < 0
     tensors = [*method.model.parameters(), *method.model.buffers()]
     assert {each.device.type for each in tensors} == {device}
 

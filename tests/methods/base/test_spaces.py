@@ -9,12 +9,12 @@ from gymnasium import spaces
 
 from sequoia.methods import BaseMethod
 from sequoia.settings import MultiTaskRLSetting
-from tests.cues import OBSERVATIONS, PAIRS, cue_setting
+from tests.cues import FEW_PAIRS, OBSERVATIONS, cue_setting
 from tests.helpers import small
 from tests.probes import Constant, Cue
 
 
-@pytest.mark.parametrize(("observations", "actions"), PAIRS)
+@pytest.mark.parametrize(("observations", "actions"), FEW_PAIRS)
 def test_it_learns_to_read_each_space(observations, actions):
     method = BaseMethod(horizon=2, lr=0.001)
     assert cue_setting(observations, actions, 1280).apply(method).objective == 1

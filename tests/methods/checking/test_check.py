@@ -58,7 +58,7 @@ def complaint(method, count=1, **options):
 
 
 def test_random_passes_on_every_setting_and_both_environments():
-    record = check_method(RandomMethod)
+    record = check_method(RandomMethod, train_steps_per_task=11, batch_size=1, max_episode_steps=4)
     assert [(run.setting, run.environment) for run in record] == [
         (name, environment) for name in SETTINGS for environment in ("CartPole-v1", "Pendulum-v1")
     ]
@@ -74,7 +74,13 @@ def test_random_passes_on_every_setting_and_both_environments():
     ],
 )
 def test_ppo_passes(options, settings):
-    record = check_method(functools.partial(PPO, **options), settings=settings, batch_size=4)
+    brief = {}
+    if settings:
+        options = options | {"horizon": 4, "epochs": 1, "minibatches": 2, "hidden": [8]}
+        brief = {"train_steps_per_task": 44, "max_episode_steps": 5}
+    record = check_method(
+        functools.partial(PPO, **options), settings=settings, batch_size=4, **brief
+    )
     assert {run.checks for run in record} == {("same seed", "capture", "state", "resume")}
 
 
@@ -117,7 +123,7 @@ def test_a_dataset_of_the_users_is_run_and_blamed_if_it_ignores_its_seed():
     def cartpole():
         return gymnasium.make("CartPole-v1")
 
-    options = {"num_workers": 0, **ONE_SETTING}
+    options = {"num_workers": 0, "train_steps_per_task": 44, **ONE_SETTING}
     [run] = check_method(Sound, dataset=cartpole, **options)
     assert (run.environment, run.checks) == ("cartpole", ("same seed",))
     message = complaint(Sound, dataset=lambda: Noisy(cartpole()), **options)

@@ -29,12 +29,10 @@ from tests.methods.off_policy.runs import (
 )
 from tests.probes import Constant, Cue
 
-
-@pytest.fixture(autouse=True)
-def _no_plots(monkeypatch):
-    monkeypatch.setattr("sequoia.results.Results.make_plots", lambda self: {})
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("kind", SETTINGS.values())
 @pytest.mark.parametrize("variant", ["sac", "dqn", "mbpo", "mapo"])
 def test_each_spends_its_whole_budget_on_every_setting(variant, kind):
@@ -183,6 +181,7 @@ def test_the_values_learned_are_the_known_ones(make, terminates, value):
     assert values.flatten().tolist() == pytest.approx([value] * values.numel(), abs=0.07)
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("sizes", [[4], [3, 3, 3, 2]])
 @pytest.mark.parametrize("variant", ["sac_discrete", "dqn", "mbpo"])
 def test_a_masked_action_is_never_taken_in_warm_up_training_or_tests(variant, sizes):
@@ -199,6 +198,7 @@ def test_a_masked_action_is_never_taken_in_warm_up_training_or_tests(variant, si
     assert torch.equal(earlier.next_masks, expected)
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("memory", [0, 4])
 @pytest.mark.parametrize("observations", ["box", "grey", "dict"])
 @pytest.mark.parametrize("actions", ACTIONS)
@@ -208,10 +208,13 @@ def test_sac_acts_and_updates_in_every_combination(actions, observations, memory
         method = learner("sac", updates_per_step=1 / 32, **options)
         # Episodes of one step would leave nothing to remember.
         dataset = partial(TwoCues, *OBSERVATIONS[observations], *ACTIONS[actions])
-        small(dataset=dataset, nb_tasks=1, train_steps_per_task=80, num_workers=0).apply(method)
-        return dict(method.agent.model.named_parameters())
+        setting = small(dataset=dataset, nb_tasks=1, train_steps_per_task=80, num_workers=0)
+        setting.apply(method)
+        return dict(method.agent.model.named_parameters()), method.agent.optimizer
 
-    trained, untrained = weights(0.01), weights(0)
+    (trained, optimizer), (untrained, idle) = weights(0.01), weights(0)
+    # Downhill: against the running mean of the gradients.
+    assert (optimizer.flat - idle.flat) @ optimizer.first_moments < 0
     assert [name for name in trained if torch.equal(trained[name], untrained[name])] == []
 
 

@@ -17,6 +17,7 @@ from sequoia.settings import (
 from sequoia.settings.rl.plan import plan_run
 from tests.helpers import assert_same_state, on_gpu, small
 from tests.methods.off_policy.runs import VARIANTS, learner, train, weights_of
+from tests.methods.strategies.directions import acting_the_right_way
 from tests.methods.strategies.runs import NAMES, strategy
 
 ALL = [*NAMES, "replay"]
@@ -30,10 +31,12 @@ def plain_weights(variant):
     return weights_of(train(variant, kind=KIND, lr=0.03)[0])
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("name", ALL)
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_each_strategy_changes_each_learners_training(variant, name):
-    method, _ = train(variant, strategy(name), kind=KIND, lr=0.03)
+def test_each_strategy_changes_each_learners_training_the_right_way(variant, name):
+    with acting_the_right_way(strategy(name)) as added:
+        method, _ = train(variant, added, kind=KIND, lr=0.03)
     assert not torch.equal(weights_of(method), plain_weights(variant))
 
 

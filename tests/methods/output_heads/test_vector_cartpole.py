@@ -39,6 +39,7 @@ def by_send(env, act):
         yield rewards, rewards.terminated | rewards.truncated
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("rows", [1, 2, 5])
 @pytest.mark.parametrize("drive", [by_step, by_typed_step, by_send])
 @pytest.mark.parametrize(

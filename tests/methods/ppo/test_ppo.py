@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import functools
 
 import pytest
 import torch
@@ -19,10 +20,15 @@ from sequoia.settings import (
 from sequoia.settings.monitor import Monitor
 from sequoia.settings.rl.tree import SETTINGS
 from tests.helpers import assert_same_state, compiled_on_gpu, on_gpu, small, without_times
+from tests.thinning import slow_except
 
 SHORT = {"horizon": 8, "epochs": 2, "minibatches": 3, "ent_coef": "linear(0.1,0)"}
 CASES = [
-    *[(setting, "CartPole-v1", {}) for setting in SETTINGS.values()],
+    *slow_except(
+        [(setting, "CartPole-v1", {}) for setting in SETTINGS.values()],
+        (ContinualRLSetting, "CartPole-v1", {}),
+        (IncrementalRLSetting, "CartPole-v1", {}),
+    ),
     *[
         (DiscreteTaskAgnosticRLSetting, name, {"normalize_observations": True})
         for name in NATIVE_ENVS
@@ -66,7 +72,9 @@ def test_replays_give_exactly_the_eager_run(setting, dataset, options, backend, 
     "case",
     [
         (ContinualRLSetting, "CartPole-v1", {"normalize_observations": True}),
-        (MultiTaskRLSetting, "Pendulum-v1", {"multihead": True}),
+        pytest.param(
+            (MultiTaskRLSetting, "Pendulum-v1", {"multihead": True}), marks=pytest.mark.slow
+        ),
     ],
 )
 @pytest.mark.filterwarnings("error:A CUDA graph holds uncompiled")
@@ -75,6 +83,10 @@ def test_compiled_kernels_follow_the_eager_run(case, backend, device, monkeypatc
     eager_method, eager = run(*case, "eager", device)
     method, results = run(*case, backend, device)
     torch.testing.assert_close(method.state_dict(), eager_method.state_dict(), atol=1e-3, rtol=1e-3)
+    # A schedule that compiling had frozen would show in the losses.
+    for ours, theirs in zip(results.train_log, eager.train_log, strict=True):
+        for name in ("total_loss", "ent_coef", "lr"):
+            assert ours[name] == pytest.approx(theirs[name], rel=1e-2, abs=1e-4)
     for ours, theirs in zip(results.training_curves, eager.training_curves, strict=True):
         assert (ours.steps, ours.episodes) == (theirs.steps, theirs.episodes)
         assert ours.mean_returns == pytest.approx(theirs.mean_returns, rel=1e-3)
@@ -136,23 +148,44 @@ def test_test_actions_are_sampled_only_when_asked(deterministic):
     assert len(actions.unique()) == (1 if deterministic else 2)
 
 
+@functools.cache
+def one_update(**option):
+    """Return the mean of its value targets, its loss, and how far it moved the weights."""
+    method = PPO(**SHORT | option)
+    [line] = small(nb_tasks=1, train_steps_per_task=32).apply(method).train_log
+    return {
+        "returns": method._rounds.whole.returns.mean(),
+        "last reward": method._rounds.whole.rollout.outcomes.rewards[-1].mean(),
+        "loss": line["total_loss"],
+        "move": method.agent.optimizer.flat.dist(first_weights()),
+    }
+
+
+@functools.cache
+def first_weights():
+    small(nb_tasks=1, train_steps_per_task=32).apply(method := PPO(**SHORT, lr=0))
+    return method.agent.optimizer.flat
+
+
 @pytest.mark.parametrize(
-    "option",
+    ("option", "lowered"),
     [
-        {"gae_lambda": 0.5},
-        {"gamma": 0.5},
-        {"vf_coef": 0.1},
-        {"max_grad_norm": 1e-4},
-        {"epochs": 1},
-        {"minibatches": 1},
-        {"normalize_rewards": False},
+        # Every reward is 1, and the first values are about 0.
+        ({"gae_lambda": 0.5}, "returns"),
+        ({"gamma": 0.5}, "returns"),
+        ({"normalize_rewards": True}, "last reward"),
+        ({"vf_coef": 0.1}, "loss"),
+        ({"max_grad_norm": 1e-4}, "move"),
+        ({"epochs": 1}, "move"),
+        ({"minibatches": 1}, "move"),
     ],
     ids=str,
 )
-def test_each_option_changes_what_is_learned(option):
-    plain, changed = PPO(**SHORT), PPO(**SHORT | option)
-    small().apply(plain), small().apply(changed)
-    assert not torch.equal(*(next(each.agent.parameters()) for each in (plain, changed)))
+def test_each_option_changes_an_update_as_it_should(option, lowered):
+    raw = {"normalize_rewards": False}
+    plain, changed = one_update(**raw), one_update(**raw | option)
+    assert changed[lowered] < 0.9 * plain[lowered]
+    assert changed["move"] != plain["move"]
 
 
 def test_a_task_switch_captures_nothing_anew(monkeypatch):
@@ -215,6 +248,7 @@ def test_the_critic_bootstraps_through_a_time_limit():
     assert method.agent.model.value((torch.zeros(1, 4),), None).item() == pytest.approx(5, abs=0.1)
 
 
+@pytest.mark.slow
 def test_it_learns_contradicting_tasks_with_a_head_for_each():
     tasks = [{}, {"force_mag": -10}]
     setting = MultiTaskRLSetting(
@@ -237,6 +271,7 @@ def test_options_that_cannot_work_are_refused():
         PPO(gama=0.9)
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("dataset", ["CartPole-v1", "Pendulum-v1"])
 @pytest.mark.parametrize("backend", ["eager", "recorded"])
 def test_a_loss_that_is_not_finite_stops_the_run(dataset, backend):

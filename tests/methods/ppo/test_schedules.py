@@ -12,14 +12,22 @@ from tests.helpers import on_gpu, small
 UPDATES, ROLLOUT = 20, 32
 every_backend = pytest.mark.parametrize(
     ("backend", "device"),
-    [("eager", "cpu"), ("compile", "cpu"), ("recorded", "cpu"), on_gpu("graph", "cuda")],
+    [
+        ("eager", "cpu"),
+        # The quick compiled run of test_ppo.py follows its schedules too.
+        pytest.param("compile", "cpu", marks=pytest.mark.slow),
+        ("recorded", "cpu"),
+        on_gpu("graph", "cuda"),
+    ],
 )
 COSINE = [0.01 + 0.49 * (1 + math.cos(math.pi * update / UPDATES)) / 2 for update in range(UPDATES)]
 
 
 def train(backend="eager", device="cpu", steps=UPDATES * ROLLOUT // 2, method_class=PPO, **options):
     method = method_class(horizon=8, epochs=2, minibatches=2, **options)
-    results = small(train_steps_per_task=steps, backend=backend, device=device).apply(method)
+    results = small(
+        train_steps_per_task=steps, max_episode_steps=8, backend=backend, device=device
+    ).apply(method)
     assert results.backend == backend
     return method, results.train_log
 

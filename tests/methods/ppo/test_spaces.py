@@ -10,12 +10,12 @@ from gymnasium import spaces
 
 from sequoia.methods import PPO, RandomMethod
 from sequoia.methods.networks.layout import InputLayout
-from tests.cues import OBSERVATIONS, PAIRS, cue_setting
-from tests.helpers import assert_same_state, on_gpu, small
+from tests.cues import FEW_PAIRS, OBSERVATIONS, cue_setting
+from tests.helpers import Scripted, assert_same_state, on_gpu, small
 from tests.probes import Constant, Cue
 
 
-@pytest.mark.parametrize(("observations", "actions"), PAIRS)
+@pytest.mark.parametrize(("observations", "actions"), FEW_PAIRS)
 def test_it_learns_to_read_each_space(observations, actions):
     results = cue_setting(observations, actions, 1280).apply(PPO(horizon=8, lr=0.001))
     training = results.training_curves[0].mean_returns
@@ -23,8 +23,26 @@ def test_it_learns_to_read_each_space(observations, actions):
     assert results.objective == 1
 
 
+@pytest.mark.parametrize("observations", OBSERVATIONS)
+def test_the_two_cues_of_each_space_reach_the_network_as_two_inputs(observations):
+    def fit(view, train_env, valid_env):
+        x = train_env.observe().x
+        inputs = InputLayout(view.observation_space.x)(x)
+        rows.extend(torch.cat([each.flatten(1).float() for each in inputs], 1).tolist())
+        paid.extend(train_env.send(torch.full((16,), 4)).y.tolist())
+
+    rows, paid = [], []
+    cue_setting(observations, "discrete", 16).apply(Scripted(fit))
+    assert (
+        len({*map(tuple, rows)})
+        == len({*paid})
+        == len({*zip(map(tuple, rows), paid, strict=True)})
+        == 2
+    )
+
+
 @pytest.mark.parametrize(("backend", "device"), [("recorded", "cpu"), on_gpu("graph", "cuda")])
-@pytest.mark.parametrize(("observations", "actions"), PAIRS)
+@pytest.mark.parametrize(("observations", "actions"), FEW_PAIRS)
 def test_its_captures_give_the_eager_run(observations, actions, backend, device):
     runs = []
     for each in ("eager", backend):
@@ -39,6 +57,7 @@ def test_its_captures_give_the_eager_run(observations, actions, backend, device)
     assert runs[0][1] == runs[1][1]
 
 
+@pytest.mark.slow
 def test_its_captures_compile():
     setting = cue_setting("dict", "multi_discrete", 1280, backend="compile")
     results = setting.apply(PPO(horizon=8, lr=0.001))

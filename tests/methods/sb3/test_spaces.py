@@ -13,7 +13,7 @@ from sequoia.methods import check_method
 from sequoia.methods.sb3 import SB3PPO
 from sequoia.methods.sb3.spaces import ActionAdapter, ObservationAdapter
 from sequoia.settings import IncrementalRLSetting
-from tests.cues import ACTIONS, OBSERVATIONS, PAIRS, cue_setting, pictures
+from tests.cues import ACTIONS, FEW_PAIRS, OBSERVATIONS, cue_setting, pictures
 from tests.helpers import small
 from tests.methods.sb3.agents import TINY
 from tests.probes import Cue
@@ -31,7 +31,7 @@ def run_with_actions(name, space, answer, **options):
     return small(dataset=dataset, nb_tasks=1).apply(TINY[name](**options))
 
 
-@pytest.mark.parametrize(("observations", "actions"), PAIRS)
+@pytest.mark.parametrize(("observations", "actions"), FEW_PAIRS)
 def test_ppo_learns_to_read_each_space(observations, actions):
     rate, steps = {"image": (3e-4, 384), "dict": (0.005, 768)}.get(observations, (0.005, 384))
     method = SB3PPO(n_steps=4, n_epochs=4, learning_rate=rate)
@@ -81,6 +81,7 @@ def test_images_beside_a_normalised_vector_train_and_resume(name, options):
     assert "resume" in run.checks
 
 
+@pytest.mark.covering
 @pytest.mark.filterwarnings("ignore:.*Casting input x")
 @pytest.mark.parametrize("name", ["sb3_ppo", "sb3_sac", "sb3_td3"])
 @pytest.mark.parametrize(

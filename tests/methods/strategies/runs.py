@@ -34,7 +34,11 @@ def strategy(name, **options):
 
 def train(learner, strategies, setting=TaskIncrementalRLSetting, options=None, **fields):
     method = LEARNERS[learner](strategies=strategies, **options or {})
-    defaults = {"dataset": "CartPoleSensors-v1", "train_steps_per_task": 104}
+    defaults = {
+        "dataset": "CartPoleSensors-v1",
+        "train_steps_per_task": 104,
+        "max_episode_steps": 10,
+    }
     return method, small(setting, **defaults | fields).apply(method)
 
 

@@ -121,6 +121,7 @@ def test_agem_projects_only_a_gradient_that_would_hurt_the_memory(sign):
     torch.testing.assert_close(edited, across + reference if sign > 0 else across)
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("others", [[], [name for name in NAMES if name != "packnet"]])
 @pytest.mark.parametrize("dataset", ["CartPoleSensors-v1", "PendulumSensors-v1"])
 @pytest.mark.parametrize("learner", LEARNERS)

@@ -19,6 +19,7 @@ from sequoia.settings import (
 from sequoia.settings.rl.tree import SETTINGS
 from tests.cues import cue_setting
 from tests.helpers import assert_same_state, on_gpu, without_times
+from tests.methods.strategies.directions import acting_the_right_way
 from tests.methods.strategies.runs import LEARNERS, NAMES, strategy, train, weights_of
 
 STATIONARY = {"traditional_rl", "multi_task_rl"}
@@ -40,16 +41,30 @@ def test_these_are_all_the_strategies():
 @pytest.mark.parametrize("setting", SETTINGS.values())
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("learner", LEARNERS)
-def test_a_pair_changes_the_training_or_is_refused_with_the_reason(learner, name, setting):
+def test_a_pair_applies_or_is_refused_with_the_reason(learner, name, setting):
     applies = LEARNERS[learner](strategies=[strategy(name)]).is_applicable(setting)
     assert applies == (setting.name not in REFUSED.get(name, ()))
-    if applies:
-        method, results = train(learner, [strategy(name)], setting)
-        assert results.config["method"]["name"] == f"{learner}+{name}"
-        assert not torch.equal(weights_of(method), plain_weights(learner, setting))
-    else:
+    if not applies:
         with pytest.raises(UsageError, match=f"does not apply to {setting.name}. {name} .*needs"):
             train(learner, [strategy(name)], setting)
+
+
+@pytest.mark.covering("learner", "name")
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        (name, SETTINGS[each])
+        for name in NAMES
+        for each in SETTINGS
+        if each not in REFUSED.get(name, ())
+    ],
+)
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_a_pair_changes_the_training_the_right_way(learner, name, setting):
+    with acting_the_right_way(strategy(name)) as added:
+        method, results = train(learner, [added], setting)
+    assert results.config["method"]["name"] == f"{learner}+{name}"
+    assert not torch.equal(weights_of(method), plain_weights(learner, setting))
 
 
 def test_options_decide_where_a_strategy_applies():
@@ -62,6 +77,7 @@ def test_options_decide_where_a_strategy_applies():
     assert not PPO(strategies=[EWC(online=False)]).is_applicable(DiscreteTaskAgnosticRLSetting)
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("setting", [IncrementalRLSetting, DiscreteTaskAgnosticRLSetting])
 @pytest.mark.parametrize("name", ZERO)
 @pytest.mark.parametrize("learner", LEARNERS)
@@ -70,6 +86,7 @@ def test_zero_strength_gives_the_plain_learners_weights(learner, name, setting):
     assert torch.equal(weights_of(method), plain_weights(learner, setting))
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("name", ["packnet", "reset"])
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_one_task_leaves_nothing_to_prune_or_reset(learner, name):
@@ -90,6 +107,8 @@ def assert_backends_agree(names, setting, backend, device, **fields):
     assert results.test_returns == eager.test_returns
 
 
+# The next test has them all at once.
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "device"), [("recorded", "cpu"), on_gpu("graph", "cuda")])
 @pytest.mark.parametrize("name", NAMES)
 def test_replays_give_exactly_the_eager_run(name, backend, device):
@@ -116,6 +135,7 @@ def test_no_captured_step_uses_a_tensor_of_another_device():
     assert {each.untyped_storage().data_ptr() for each in inputs} <= addresses
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize(
     ("observations", "actions"), [("dict", "box"), ("channels_first", "multi_discrete")]
 )
