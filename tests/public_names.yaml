@@ -239,7 +239,7 @@ members:
     run_sweep(*, setting, method, trials, output, benchmark=, search=, seeds=, first_seed=,
       options=, jobs=, ray=, report=, **run_options)
     certify_benchmark(benchmark, *, setting=, seeds=, first_seed=, output=, options=, jobs=, ray=,
-      report=, **run_options)
+      report=, candidates=, **run_options)
     certificate_text(certificate)
     build_leaderboard(folders, *, rank_by=, merge_edits=)
   sequoia.experiments:LoggerMonitor: __init__(logger)
@@ -387,6 +387,7 @@ options:
     name description dataset tasks train_steps_per_task cycles max_episode_steps score random_score
     solved_score measures certify_in presets untuned certificate dataset_kwargs
     full_test_every
+    certify_with published_score published_in
   RLSetting: &setting
     benchmark dataset nb_tasks train_steps_per_task cycles valid_steps_per_task
     test_episodes_per_task score eval_every batch_size max_episode_steps train_task_schedule
@@ -417,7 +418,7 @@ flags:
   sequoia leaderboard: output rank_by merge_edits
   sequoia certify:
     jobs ray benchmark setting seeds first_seed output checkpoint_every logger gif eval_every
-    num_workers env_timeout device backend
+    num_workers env_timeout device backend candidates full_test_every
   sequoia sweep:
     jobs ray setting benchmark method trials search seeds first_seed output checkpoint_every logger
     gif dataset nb_tasks train_steps_per_task cycles valid_steps_per_task test_episodes_per_task

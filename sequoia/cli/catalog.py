@@ -144,6 +144,8 @@ def _describe_benchmark(benchmark: Benchmark) -> None:
     if benchmark.random_score and benchmark.solved_score:
         low, high = map(_span, (benchmark.random_score, benchmark.solved_score))
         show(f"Normalised score: 0 at a {unit} of {low}, and 1 at {high}")
+    if benchmark.published_score:
+        show(f"Published {unit}: {_span(benchmark.published_score)}. {benchmark.published_in}")
     show(f"Fingerprint: {benchmark.fingerprint}")
     if benchmark.presets:
         _print_table(
@@ -177,7 +179,9 @@ def _benchmark(name: str) -> Benchmark:
 def _standing(benchmark: Benchmark) -> str:
     if (certificate := benchmark.valid_certificate) is None:
         return "not certified"
-    return benchmark.measures if certificate["earned"] else f"fails {benchmark.measures}"
+    standing = benchmark.measures if certificate["earned"] else f"fails {benchmark.measures}"
+    state = certificate.get("headroom", {}).get("state")
+    return standing + {"earned": ", headroom", "none": ", no headroom"}.get(state, "")
 
 
 def _needs(extras: Iterable[str]) -> str:

@@ -62,6 +62,11 @@ class CertifyOptions(_EachRunOptions, WorkerOptions):
     seeds: int = option(5, "The number of seeds. Fewer than 5 earn no certificate.")
     first_seed: int = option(0, "The first of them.")
     output: str | None = option(None, "The grid's folder. Unset: runs/certify_BENCHMARK.")
+    candidates: tuple[str, ...] | None = option(
+        None,
+        "The Methods to measure headroom against, as in ppo+clone, or none. Unset: the learner "
+        "with each retention strategy that applies and has a tuned preset.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,15 +199,17 @@ folder. They need --eval_every, with five or more tests in each task.""",
         "certify",
         "sequoia.cli.experiments:certify",
         usage="--benchmark B [options]",
-        summary="Measure whether a benchmark shows forgetting or a loss of plasticity.",
+        summary="Measure whether a benchmark shows forgetting, headroom or lost plasticity.",
         about="""\
-Measure whether a benchmark shows what it is meant to, by training PPO with its presets.
+Measure whether a benchmark shows what it is meant to, by training its learner with its presets.
 Retention: training from scratch and joint training reach 0.8, and fine-tuning ends 0.3 below joint.
-Plasticity: on the later tasks a fresh learner beats fine-tuning, with intervals apart.""",
+Plasticity: on the later tasks a fresh learner beats fine-tuning, with intervals apart.
+Headroom: the best retention strategy, tuned, ends 0.15 below scratch, with intervals apart.""",
         epilog="A certificate that is not earned is a result too, and exits 0. For example:\n\n"
         "  sequoia certify --benchmark my_benchmark.yaml",
         options=CertifyOptions,
         required=("benchmark",),
+        repeatable=("candidates",),
         setting_options=CERTIFY_OPTIONS,
     ),
     Command(

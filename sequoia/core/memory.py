@@ -3,6 +3,7 @@
 import gc
 import re
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,13 @@ def room_for(needed: int, device: torch.device) -> int:
         gc.collect()
         free = free_bytes(device)
     return needed if free is None else free
+
+
+def state_bytes(state: Any) -> int:
+    """Count the bytes of the tensors and arrays in a `state_dict`, or in any part of one."""
+    if isinstance(state, Mapping | list | tuple):
+        return sum(map(state_bytes, state.values() if isinstance(state, Mapping) else state))
+    return getattr(state, "nbytes", 0)
 
 
 def gibibytes(count: int) -> str:

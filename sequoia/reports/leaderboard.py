@@ -22,6 +22,7 @@ from sequoia.reports.board import Board, Row, Standings
 from sequoia.reports.edits import edit_notes, with_marks
 from sequoia.reports.figure import as_png
 from sequoia.reports.formats import as_csv, as_json, as_latex, as_markdown, as_terminal_text
+from sequoia.reports.headroom import add_headroom_notes
 from sequoia.reports.identity import key_of, reproducing_command
 from sequoia.reports.notes import board_notes, repeat_notes
 from sequoia.reports.page import as_html
@@ -117,10 +118,10 @@ def build_leaderboard(
         [_title(each) for each in conditions],
         [{n: v for n, v in each.items() if n not in _NOT_IN_TITLES} for each in conditions],
     )
+    boards = sorted(map(partial(_board, rank_by), titles, members), key=lambda board: board.title)
+    add_headroom_notes(boards, paths)
     return Leaderboard(
-        boards=sorted(
-            map(partial(_board, rank_by), titles, members), key=lambda board: board.title
-        ),
+        boards=boards,
         not_applicable=sorted(found.not_applicable, key=lambda pair: list(pair.values())),
         skipped_files=found.skipped_files,
     )

@@ -12,7 +12,14 @@ MOST_SEEDS = 10_000
 #: A grid sets the seed and the benchmark itself.
 SETTING_OPTIONS = [n for n in option_names(RLSettingOptions) if n not in ("seed", "benchmark")]
 #: Those that leave a benchmark as it is, which the runs of a certificate may be given.
-CERTIFY_OPTIONS = ("eval_every", "num_workers", "env_timeout", "device", "backend")
+CERTIFY_OPTIONS = (
+    "eval_every",
+    "full_test_every",
+    "num_workers",
+    "env_timeout",
+    "device",
+    "backend",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -189,6 +189,14 @@ def admit(root: Path, grid: Grid) -> list[GridRun]:
     return [replace(run, notes=run.notes + notes[Path(run.folder).parent]) for run in grid.runs]
 
 
+def holds_other_options(root: Path, run: GridRun) -> bool:
+    """Tell whether the run's place holds seeds of its benchmark with other options."""
+    started = _started_seeds(root / Path(run.folder).parent)
+    fingerprints = {each["config"].get("benchmark_fingerprint") for each in started.values()}
+    is_same_benchmark = fingerprints == {run.config.get("benchmark_fingerprint")}
+    return is_same_benchmark and run.first_other(started) is not None
+
+
 def is_finished(root: Path, run: GridRun) -> bool:
     return (root / run.folder / RESULTS).exists()
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -46,6 +47,11 @@ class Benchmark(Options):
         "retention", "The certificate that it is meant to earn."
     )
     certify_in: str = option("incremental_rl", "The Setting that its certificate is measured in.")
+    certify_with: str = option("ppo", "The learner that its certificate is measured with.")
+    published_score: tuple[float, ...] | None = option(
+        None, "For tasks with no solution: published scores, which scratch must reach in the mean."
+    )
+    published_in: str = option("", "Where those come from, with their learner and budget.")
     presets: Any = option(None, "Options for learners and strategies, under their names.")
     untuned: tuple[str, ...] = option((), "The presets that were not tuned on this benchmark.")
     certificate: Any = option(None, "What `sequoia certify` wrote for it.")
@@ -64,6 +70,7 @@ class Benchmark(Options):
         else:
             self._read_environment()
         self._read_scores()
+        self._read_published()
         self._read_presets()
 
     def __repr__(self) -> str:
@@ -153,18 +160,32 @@ class Benchmark(Options):
             raise UsageError(f"{self.name} must give both random_score and solved_score, or none.")
         if self.random_score is None or self.solved_score is None:
             return
-        count = len(self.tasks)
         for name in ("random_score", "solved_score"):
-            scores = getattr(self, name)
-            if len(scores) not in (1, count):
-                raise UsageError(f"{name} has {len(scores)} numbers, for {count} tasks.")
-            self._set(name, scores * (count // len(scores)))
+            self._spread_over_tasks(name)
         for task, (low, high) in enumerate(zip(self.random_score, self.solved_score, strict=True)):
             if high <= low:
                 raise UsageError(
                     f"solved_score must be above random_score. In task {task} they are "
                     f"{high:g} and {low:g}."
                 )
+
+    def _read_published(self) -> None:
+        if (self.published_score is None) == bool(self.published_in.strip()):
+            raise UsageError(
+                f"{self.name} must give both published_score and published_in, or none."
+            )
+        if self.published_score is None:
+            return
+        self._spread_over_tasks("published_score")
+        lows = self.random_score or ()
+        if not lows or any(map(operator.le, self.published_score, lows)):
+            raise UsageError("published_score needs a random_score, and must be above it.")
+
+    def _spread_over_tasks(self, name: str) -> None:
+        scores, count = getattr(self, name), len(self.tasks)
+        if len(scores) not in (1, count):
+            raise UsageError(f"{name} has {len(scores)} numbers, for {count} tasks.")
+        self._set(name, scores * (count // len(scores)))
 
     def _read_presets(self) -> None:
         presets = {} if means_unset(self.presets) else self.presets
