@@ -20,7 +20,7 @@ def add_headroom_notes(boards: Iterable[Board], folders: Sequence[Path]) -> None
         conditions = board.conditions
         key = tuple(conditions.get(name) for name in ("benchmark", "fingerprint", "setting"))
         if not conditions.get("modified"):
-            verdicts = own.get(key) or shipped.get(key, ())
+            verdicts = own.get(key) or shipped.get(key, set())
             board.notes += [
                 f"From the benchmark's certificate. {each}" for each in sorted(verdicts)
             ]
