@@ -104,10 +104,14 @@ class Game(Dynamics):
 
     def observe(self, state: Tensor, task: Task) -> Tensor:
         rules = self._rules(task)
-        lines = torch.stack(self.draw(self._parts(state), rules), dim=2)
-        lines = lines.gather(2, rules.channel_order.long()[:, None].expand_as(lines))
+        lines = torch.stack(self.draw(self._parts(state), rules), dim=1)
         columns = torch.where(rules.mirrored == 1, LAST - cells(state), cells(state))
-        return (lines[:, :, None] >> columns[:, None, :, None] & 1).to(torch.uint8)
+        bits = lines[:, :, :, None] >> columns[:, None, None] & 1
+        # A cell's channels are the bytes of one number, since loops over so few do not vectorise.
+        word = torch.int32 if len(self.channels) <= torch.int32.itemsize else torch.int64
+        places = 8 * rules.channel_order[:, :, None, None].to(word)
+        words = (bits.to(word) << places).sum(1, dtype=word)
+        return words[..., None].view(torch.uint8)[..., : len(self.channels)].contiguous()
 
     def sample_tasks(self, count: int, seed: int) -> list[TaskValues]:
         """Return the published game, then games with other rules that are shown in other ways."""
