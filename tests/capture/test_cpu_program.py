@@ -1,5 +1,6 @@
 """What the CPU's compiled replays do themselves, beside Inductor's kernels."""
 
+import platform
 import subprocess
 import sys
 
@@ -96,3 +97,13 @@ def test_a_later_process_loads_the_kernels_without_the_compiler():
     capture(lambda: x.mul_(2), backend="compile", device="cpu")()
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.strip() == "48.0 []", done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Other CPUs keep subnormal numbers")
+def test_subnormal_results_are_zero_in_a_kernel_and_nowhere_else():
+    momentum = torch.tensor([1e-37, 1e-30])
+    tape = record(lambda: momentum * 0.01)
+    backends.compiled(tape, CPU, lambda: None)()
+    assert (tape.result > 0).tolist() == [False, True]
+    assert (momentum * 0.01 > 0).all()

@@ -76,3 +76,12 @@ def test_fused_adam_written_out_takes_torchs_steps(kind, options):
 def test_a_gather_keeps_its_values():
     table, columns = torch.tensor([[1.0, 2, 3]]).expand(2, 3), torch.tensor([[2, 0], [1, 1]])
     assert rewritten(lambda: table.gather(1, columns)).tolist() == [[3, 1], [2, 2]]
+
+
+def test_a_long_loop_with_scalars_keeps_its_values():
+    values, rate = torch.linspace(-1, 1, 2**15), torch.tensor(4.0)
+
+    def step():
+        return torch.where(rate > 1, rate.sqrt() * values / rate, 7)
+
+    assert torch.equal(rewritten(step), values / 2)

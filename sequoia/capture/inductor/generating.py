@@ -17,6 +17,7 @@ from torch._inductor.codecache import CppCodeCache
 from torch._inductor.graph import GraphLowering
 
 from sequoia.capture.inductor.cache import CONSTANTS, LIBRARY, PLAN
+from sequoia.capture.inductor.convolution import fuse_convolutions
 from sequoia.capture.inductor.options import OPTIONS
 from sequoia.capture.inductor.rewrites import rewrite, write_out_adam
 
@@ -41,10 +42,21 @@ _PREAMBLE = """\
 #include <torch/csrc/inductor/cpp_prefix.h>
 extern "C" void* PyExc_RuntimeError;
 extern "C" void PyErr_SetString(void*, const char*);
+
+// An unused weight's momentum decays to below 1e-38 and stays there, where each operation takes an
+// Intel CPU a hundred times as long. While one of these lives, such results are 0.
+struct NoSubnormals {
+#ifdef __SSE__
+    const unsigned before = __builtin_ia32_stmxcsr();
+    NoSubnormals() { __builtin_ia32_ldmxcsr(before | 0x8000); }
+    ~NoSubnormals() { __builtin_ia32_ldmxcsr(before); }
+#endif
+};
 """
 # Takes its addresses as one array, and turns a failed bounds check into Python's exception.
 _ENTRY = """
 extern "C" void {name}(void** addresses) {{
+    [[maybe_unused]] NoSubnormals flushing;
     try {{ {name}_body({arguments}); }}
     catch (const std::exception& error) {{ PyErr_SetString(PyExc_RuntimeError, error.what()); }}
 }}
@@ -59,12 +71,13 @@ class _Written(BaseException):
 
 def build(graph: fx.Graph, arguments: list[Tensor], folder: Path) -> None:
     """Write the kernels' library, the plan that calls them, and its constants into `folder`."""
+    own_kernels = fuse_convolutions(graph)
     rewrite(graph)
     write_out_adam(graph)
     with _ONE_BUILD_AT_A_TIME, config.patch(OPTIONS | _OPTIONS):
         code, constants = _code_of(fx.GraphModule({}, graph), arguments)
         statements = ast.parse(code).body
-        kernels = "".join(map(_kernel_in, statements))
+        kernels = own_kernels + "".join(map(_kernel_in, statements))
         shutil.copyfile(CppCodeCache.load(_PREAMBLE + kernels)._name, folder / LIBRARY)
     (folder / PLAN).write_text(_plan_in(statements), encoding="utf-8")
     torch.save(constants, folder / CONSTANTS)

@@ -18,6 +18,7 @@ from torch import Tensor, fx
 from torch._ops import OpOverload
 
 from sequoia.capture.inductor.cache import CONSTANTS, LIBRARY, PLAN, built
+from sequoia.capture.inductor.own_kernels import KERNEL, empty_result
 from sequoia.capture.rules import CaptureError, refuse_uncapturable, tensors_in
 from sequoia.capture.state import storage_key
 from sequoia.capture.tape import Listener, Tape
@@ -100,6 +101,10 @@ class _Program(Listener):
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if op is KERNEL:
+            name, inputs, _ = args
+            self._call_kernel(self._library[name], *inputs, result := empty_result(*args))
+            return result
         kwargs = kwargs or {}
         given = tensors_in((args, kwargs))
         refuse_uncapturable(op, args, kwargs)

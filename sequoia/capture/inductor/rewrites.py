@@ -1,6 +1,8 @@
 """Faster forms of a tape's calls, for the CPU compiler. They change nothing but rounding."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,18 +14,21 @@ Call = Callable[..., fx.Node]
 
 _THIN = 8
 _MOST_TERMS_WRITTEN_OUT = 4
+# From so many values on, a loop repays a stored scalar.
+_LONG_LOOP = 2**15
 # tanh(x) = x P(x^2) / Q(x^2), by a minimax fit up to where it is flat. Highest power first.
 _TANH_FLAT_FROM = 8.2
 _TANH_P = (1.49032433e-08, 2.16832176e-05, 0.0035595294, 0.134345395, 1.0)
 _TANH_Q = (8.39642886e-07, 0.000339105095, 0.0261191819, 0.467678678, 1.0)
 
 
+def call_in(graph: fx.Graph, op: Any, *args: Any, **kwargs: Any) -> fx.Node:
+    return graph.call_function(op, args, kwargs)
+
+
 def rewrite(graph: fx.Graph) -> None:
     """Replace calls in place."""
-
-    def call(op: Any, *args: Any, **kwargs: Any) -> fx.Node:
-        return graph.call_function(op, args, kwargs)
-
+    call = partial(call_in, graph)
     for node in list(graph.nodes):
         if node.target in _REWRITES and not node.kwargs:
             with graph.inserting_before(node):
@@ -82,9 +87,18 @@ def _costly_scalar(call: Call, node: fx.Node) -> fx.Node | None:
     """Inductor would work out Adam's bias corrections again for each weight."""
     if any(node.meta["shapes"]):
         return None
-    # It stores no tensor of one element.
-    twice = call(aten.expand.default, call(node.target, *node.args), [2])
-    return call(aten.select.int, _stored(call, call(aten.clone.default, twice), [1]), 0, 0)
+    return _stored_scalar(call, call(node.target, *node.args))
+
+
+def _with_scalars(call: Call, node: fx.Node) -> fx.Node | None:
+    """A long loop would repeat the roots and divisions behind a scalar, such as a step's size."""
+    shapes = node.meta["shapes"]
+    if () not in shapes or max(map(math.prod, shapes)) < _LONG_LOOP:
+        return None
+    tensors = (each for each in node.args if isinstance(each, fx.Node))
+    scalars = [each for each, shape in zip(tensors, shapes, strict=True) if not shape]
+    kept = {each: _stored_scalar(call, each) for each in scalars}
+    return call(node.target, *fx.map_arg(node.args, lambda each: kept.get(each, each)))
 
 
 def _gather(call: Call, node: fx.Node) -> fx.Node:
@@ -111,6 +125,12 @@ def _fma(call: Call, *operands: Any) -> fx.Node:
     return call(inductor_prims.fma, *(as_tensor(x) if type(x) is float else x for x in operands))
 
 
+def _stored_scalar(call: Call, node: fx.Node) -> fx.Node:
+    # Inductor stores no tensor of one element.
+    twice = call(aten.clone.default, call(aten.expand.default, node, [2]))
+    return call(aten.select.int, _stored(call, twice, [1]), 0, 0)
+
+
 def _stored(call: Call, node: Any, strides: Sequence[int]) -> fx.Node:
     """Have a value worked out once and stored, and not again by each loop that reads it."""
     return call(inductor_prims.force_stride_order, node, list(strides))
@@ -121,6 +141,9 @@ _REWRITES: dict[Any, Callable[[Call, fx.Node], fx.Node | None]] = {
     aten.addmm.default: _product,
     aten.tanh.default: _tanh,
     aten.pow.Scalar: _costly_scalar,
+    aten.mul.Tensor: _with_scalars,
+    aten.div.Tensor: _with_scalars,
+    aten.where.self: _with_scalars,
     aten.gather.default: _gather,
     aten.index_add_.default: _add_at_one_index,
 }

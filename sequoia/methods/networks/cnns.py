@@ -26,12 +26,20 @@ class OneConvolution(nn.Module):
         self.linear = orthogonal(nn.Linear(_KERNEL**2 * channels, filters))
         self.norm = nn.LayerNorm(filters) if is_normed else nn.Identity()
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Map [rows, channels, height, width] to [rows, pixels * filters]."""
+    def forward(self, images: Tensor, scale: float) -> Tensor:
+        """Map [rows, channels, height, width], divided by `scale`, to [rows, pixels * filters]."""
+        # The CPU compiler knows these calls (capture/inductor/convolution.py).
         pixels = images.movedim(1, 3).contiguous()
         patches = pixels.unfold(1, _KERNEL, 1).unfold(2, _KERNEL, 1).movedim(3, 5)
-        maps = self.linear(patches.reshape(-1, self.linear.in_features))
+        maps = self.linear(patches.reshape(-1, self.linear.in_features) / scale)
         return self.norm(maps).relu().view(len(images), -1)
+
+
+class DeepCNN(nn.Sequential):
+    """Several convolutions, then a linear layer."""
+
+    def forward(self, images: Tensor, scale: float) -> Tensor:  # type: ignore[override]
+        return super().forward(images / scale)
 
 
 def make_cnn(shape: Sequence[int], filters: int | None, is_normed: bool) -> nn.Module:
@@ -43,7 +51,7 @@ def make_cnn(shape: Sequence[int], filters: int | None, is_normed: bool) -> nn.M
         # One group is a layer norm over the whole map, with a gain for each channel.
         return nn.Sequential(nn.GroupNorm(1, channels), nn.ReLU()) if is_normed else nn.ReLU()
 
-    layers, shapes = nn.Sequential(), cnn_shapes(shape, None)
+    layers, shapes = DeepCNN(), cnn_shapes(shape, None)
     for (channels, *_), sizes in zip(shapes, _cnn_layers(shape, None), strict=False):
         layers.extend([orthogonal(nn.Conv2d(channels, *sizes)), activation(sizes[0])])
     last = orthogonal(nn.Linear(math.prod(shapes[-1]), IMAGE_FEATURES))

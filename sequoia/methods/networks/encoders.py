@@ -38,6 +38,6 @@ class Encoder(nn.Module):
         vector, *images = inputs
         if images:
             scaled = zip(self.cnns, images, self._image_scales, strict=True)
-            maps = [cnn(image / scale) for cnn, image, scale in scaled]
+            maps = [cnn(image, scale) for cnn, image, scale in scaled]
             vector = maps[0] if self._is_one_map else torch.cat([vector, *maps], 1)
         return vector
