@@ -51,7 +51,7 @@ class Stepper:
             # The environment runs on the host, between two captures that read these copies.
             numbers = torch.zeros(env.num_envs, device=env.device)
             final_x = map_leaves(torch.clone, self.seen.x)
-            self._came = Rewards(numbers, numbers.bool(), numbers.bool(), final_x)
+            self._rewards = Rewards(numbers, numbers.bool(), numbers.bool(), final_x)
             self._captured_act = capture(self._act_on_copy)
             self._captured_record = capture(self._record_copy)
             self.collect = self._collect_on_host
@@ -60,7 +60,7 @@ class Stepper:
         """Return the environment's actions."""
         raise NotImplementedError
 
-    def record(self, came: Rewards) -> None:
+    def record(self, rewards: Rewards) -> None:
         raise NotImplementedError
 
     def store(self, buffers: Any, step: Any) -> None:
@@ -75,15 +75,16 @@ class Stepper:
         """Return buffers of shape [horizon, environments, ...] for steps like this one."""
         return step.map(lambda values: values.new_zeros((self.horizon, *values.shape)))
 
-    def masks_after(self, masks: Tensor, came: Rewards) -> Tensor:
-        """In `record`, return the legal actions at `came.final_x`, given those before the step."""
-        following = (self.env.observe() if self.env.is_native else self.seen).action_mask
-        if following is None:
+    def masks_after(self, masks: Tensor, rewards: Rewards) -> Tensor:
+        """In `record`, return the legal actions at `final_x`, given those before the step."""
+        if self.seen.action_mask is None:
             return masks
-        assert came.terminated is not None
-        assert came.truncated is not None
+        following = (self.env.observe() if self.env.is_native else self.seen).action_mask
+        assert following is not None
+        assert rewards.terminated is not None
+        assert rewards.truncated is not None
         # After an episode's end the mask is the next episode's, so the last one stands in.
-        return torch.where((came.terminated | came.truncated)[:, None], masks, following)
+        return torch.where((rewards.terminated | rewards.truncated)[:, None], masks, following)
 
     def _observe(self) -> Observations:
         seen, head = self.env.observe(), self._head
@@ -101,7 +102,7 @@ class Stepper:
     def _collect_on_host(self) -> None:
         map_leaves(Tensor.copy_, vars(self.seen), vars(self._observe()))
         for _ in range(self.horizon):
-            map_leaves(Tensor.copy_, vars(self._came), vars(self.env.send(self._captured_act())))
+            map_leaves(Tensor.copy_, vars(self._rewards), vars(self.env.send(self._captured_act())))
             map_leaves(Tensor.copy_, vars(self.seen), vars(self._observe()))
             self._captured_record()
 
@@ -109,8 +110,8 @@ class Stepper:
         return self.act(self.seen)
 
     def _record_copy(self) -> None:
-        self._finish_step(self._came)
+        self._finish_step(self._rewards)
 
-    def _finish_step(self, came: Rewards) -> None:
-        self.record(came)
+    def _finish_step(self, rewards: Rewards) -> None:
+        self.record(rewards)
         self.position.copy_((self.position + 1) % self.horizon)

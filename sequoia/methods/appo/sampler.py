@@ -72,18 +72,18 @@ class Sampler(Stepper):
         )
         return self.policy.head.to_env(actions)
 
-    def record(self, came: Rewards) -> None:
-        assert came.terminated is not None
-        assert came.truncated is not None
-        rewards = clipped_rewards(came.y, self.state.clip_rewards)
-        sums = self.state.gamma * self.state.reward_sums + rewards
-        self.state.reward_sums.copy_(torch.where(came.terminated | came.truncated, 0, sums))
+    def record(self, rewards: Rewards) -> None:
+        assert rewards.terminated is not None
+        assert rewards.truncated is not None
+        reward = clipped_rewards(rewards.y, self.state.clip_rewards)
+        sums = self.state.gamma * self.state.reward_sums + reward
+        self.state.reward_sums.copy_(torch.where(rewards.terminated | rewards.truncated, 0, sums))
         self._keep(
-            rewards=rewards,
+            rewards=reward,
             reward_sums=sums,
-            terminated=came.terminated,
-            truncated=came.truncated,
-            next_inputs=self.layout(came.final_x),
+            terminated=rewards.terminated,
+            truncated=rewards.truncated,
+            next_inputs=self.layout(rewards.final_x),
         )
 
     def _keep(self, **parts: Any) -> None:

@@ -60,18 +60,18 @@ class Collector(Stepper):
         return agent.policy.head.to_env(actions)
 
     @torch.no_grad()
-    def record(self, came: Rewards) -> None:
-        assert came.terminated is not None
-        assert came.truncated is not None
-        agent, ended = self.agent, came.terminated | came.truncated
+    def record(self, rewards: Rewards) -> None:
+        assert rewards.terminated is not None
+        assert rewards.truncated is not None
+        agent, ended = self.agent, rewards.terminated | rewards.truncated
         step = self.steps.rows(self.position).flat()
-        next_masks = None if step.masks is None else self.masks_after(step.masks, came)
-        next_inputs, steps = agent.layout(came.final_x), self.steps
+        next_masks = None if step.masks is None else self.masks_after(step.masks, rewards)
+        next_inputs, steps = agent.layout(rewards.final_x), self.steps
         self.store(
             (steps.rewards, steps.terminated, steps.next_inputs, steps.next_masks),
-            (came.y, came.terminated, next_inputs, next_masks),
+            (rewards.y, rewards.terminated, next_inputs, next_masks),
         )
-        step = replace(step, rewards=came.y, next_inputs=next_inputs)
+        step = replace(step, rewards=rewards.y, next_inputs=next_inputs)
         agent.episodes.step(agent.stream_rewards(step), step.first, ended)
 
 

@@ -76,11 +76,8 @@ class Rollout(Stepper):
     @torch.no_grad()
     def act(self, observations: Observations) -> Tensor:
         agent, memories = self.agent, self.agent.memories
-        raw, labels, masks = (
-            agent.layout(observations.x),
-            observations.task_labels,
-            observations.action_mask,
-        )
+        labels, masks = observations.task_labels, observations.action_mask
+        raw = agent.layout(observations.x)
         inputs = agent.normalized(raw, learn=True)
         first = observations.done if memories else None
         carries = memories.entering(first) if memories and first is not None else ()
@@ -92,14 +89,14 @@ class Rollout(Stepper):
         self.store(vars(self.decisions), vars(decisions))
         return agent.model.action_head.to_env(actions)
 
-    def record(self, came: Rewards) -> None:
-        rewards = clipped_rewards(came.y, self.agent.hparams.clip_rewards)
-        terminated, truncated = came.terminated, came.truncated
+    def record(self, rewards: Rewards) -> None:
+        reward = clipped_rewards(rewards.y, self.agent.hparams.clip_rewards)
+        terminated, truncated = rewards.terminated, rewards.truncated
         assert terminated is not None
         assert truncated is not None
         if self.agent.reward_normalizer is not None:
-            rewards = self.agent.reward_normalizer(rewards, terminated | truncated, terminated)
-        next_inputs = self.agent.normalized(self.agent.layout(came.final_x))
+            reward = self.agent.reward_normalizer(reward, terminated | truncated, terminated)
+        next_inputs = self.agent.normalized(self.agent.layout(rewards.final_x))
         if self.agent.memories:
             next_inputs += (self.agent.memories.carried[-1],)
-        self.store(vars(self.outcomes), vars(Outcomes(rewards, terminated, truncated, next_inputs)))
+        self.store(vars(self.outcomes), vars(Outcomes(reward, terminated, truncated, next_inputs)))

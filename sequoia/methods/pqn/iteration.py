@@ -39,11 +39,11 @@ class ValuedRollout(Rollout):
                 self._time.fill_(time)
                 self._value_step()
 
-    def record(self, came: Rewards) -> None:
-        super().record(came)
+    def record(self, rewards: Rewards) -> None:
+        super().record(rewards)
         if self.decisions.masks is not None:
             masks = self.decisions.masks.index_select(0, self.position)[0]
-            self.store(self.next_masks, self.masks_after(masks, came))
+            self.store(self.next_masks, self.masks_after(masks, rewards))
 
     @torch.no_grad()
     def _value_what_followed(self) -> None:
