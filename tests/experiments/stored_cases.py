@@ -58,6 +58,7 @@ _SB3_REPLAYING = _SB3 | {"learning_starts": 12, "batch_size": 8, "train_freq": 4
 SMALL_OPTIONS = {
     "random": {},
     "ppo": {"horizon": 4, "epochs": 1, "minibatches": 2, "hidden": [8]},
+    "pqn": {"horizon": 4, "epochs": 1, "minibatches": 2, "hidden": [8]},
     "appo": {"horizon": 4, "batch_fragments": 4, "buffer_batches": 1, "hidden": [8]},
     "base": {"horizon": 4, "hidden": [8]},
     "sac": _REPLAYING,

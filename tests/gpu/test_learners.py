@@ -12,6 +12,7 @@ from sequoia.settings import IncrementalRLSetting, TaskIncrementalRLSetting
 from tests.experiments.breaks import assert_same_run, crash, ppo, run_in_pieces
 from tests.helpers import assert_same_state, small
 from tests.methods.off_policy import runs as off_policy
+from tests.methods.pqn.runs import pqn
 from tests.methods.strategies.runs import NAMES, strategy
 
 pytestmark = [
@@ -23,6 +24,10 @@ LAST = f"cuda:{torch.cuda.device_count() - 1}"
 LEARNERS = {
     "random": (RandomMethod, {"dataset": "Pendulum-v1"}),
     "ppo": (lambda: ppo(*map(strategy, NAMES), multihead=True), {"dataset": "CartPoleSensors-v1"}),
+    "pqn": (
+        lambda: pqn(*map(strategy, NAMES), multihead=True, cnn_filters=2, memory=3),
+        {"dataset": "MinAtarBreakout-v1"},
+    ),
     "appo": (
         lambda: APPO(strategies=[CLEAR()], num_runners=0, horizon=2, batch_fragments=4, hidden=[8]),
         {},

@@ -12,7 +12,7 @@ from sequoia.methods.networks.layout import InputLayout
 from sequoia.methods.registry import METHODS
 from tests.helpers import small
 
-LEARNERS = ["ppo", "appo", "base", "sac", "dqn", "mbpo", "mapo"]
+LEARNERS = ["ppo", "pqn", "appo", "base", "sac", "dqn", "mbpo", "mapo"]
 SB3 = ["sb3_ppo", "sb3_a2c", "sb3_dqn", "sb3_sac", "sb3_td3"]
 WIDE = [2048, 2048]
 
@@ -23,7 +23,7 @@ def _one_gibibyte(monkeypatch):
 
 
 def start(name, **options):
-    dataset = "CartPole-v1" if name.endswith("dqn") else "Pendulum-v1"
+    dataset = "CartPole-v1" if name.endswith("qn") else "Pendulum-v1"
     small(dataset=dataset, train_steps_per_task=10**8).apply(METHODS.find(name)(**options))
 
 
@@ -41,6 +41,7 @@ def test_a_network_past_either_limit_is_refused(name):
     [
         ("ppo", {"horizon": 10**6}, r"ppo.horizon \* batch_size of 4,000,000"),
         ("ppo", {"strategies": [Clone(batch=10**9)]}, "clone.batch of"),
+        ("pqn", {"horizon": 10**6}, r"pqn.horizon \* batch_size of 4,000,000"),
         ("appo", {"value_hidden": [65536, 65536]}, "appo.value_hidden"),
         ("appo", {"horizon": 10**6}, r"appo.horizon \* batch_fragments of"),
         ("base", {"horizon": 10**7}, r"base.horizon \* batch_size of"),

@@ -10,7 +10,7 @@ from torch import nn
 from examples.own_network import Residual
 from sequoia import UsageError
 from sequoia.core.nested import map_leaves
-from sequoia.methods import APPO, PPO, BaseMethod, ReDo, Reset
+from sequoia.methods import APPO, PPO, PQN, BaseMethod, ReDo, Reset
 from sequoia.methods.networks.layers import Layers
 from sequoia.methods.networks.policy import Samples
 from sequoia.methods.networks.tracing import hidden_layers
@@ -25,6 +25,7 @@ from tests.methods.strategies.runs import NAMES, strategy
 
 LEARNERS = {
     "ppo": partial(PPO, horizon=4, lr=0.01),
+    "pqn": partial(PQN, horizon=4, epochs=2, minibatches=2, lr=0.03, reward_scale=1),
     "appo": partial(APPO, horizon=2, batch_fragments=16, lr=0.005),
     "base": partial(BaseMethod, horizon=2, lr=0.01),
     "sac": partial(off_policy.SAC, hidden=[8], batch=32, updates_per_step=1 / 8, lr=0.01),
@@ -37,7 +38,7 @@ def test_one_network_class_learns_under_every_learner(name):
     method = LEARNERS[name](network=Residual)
     assert cue_setting("box", "discrete", 640).apply(method).objective == 1
     bodies = [each for each in method.agent.model.modules() if isinstance(each, Residual)]
-    assert len(bodies) == (1 if name in ("base", "dqn") else 2)
+    assert len(bodies) == (1 if name in ("base", "dqn", "pqn") else 2)
 
 
 @pytest.mark.parametrize("variant", ["sac_discrete", "mbpo", "mapo"])

@@ -125,7 +125,7 @@ def test_stable_baselines_agents_train_on_rewards_that_differ(name):
     assert 3 < np.ptp(rewards) < 8
 
 
-@pytest.mark.parametrize("name", ["ppo", "appo", "base", "sac", "dqn", "mbpo", "mapo"])
+@pytest.mark.parametrize("name", ["ppo", "pqn", "appo", "base", "sac", "dqn", "mbpo", "mapo"])
 def test_clipped_rewards_are_learned_from_and_not_scored(name):
     def run(low, high, **options):
         method = METHODS.find(name)(**SMALL_OPTIONS[name], **options)

@@ -9,7 +9,7 @@ from torch import nn
 
 from examples.task_masks import Masked, TaskMasks
 from sequoia import UsageError
-from sequoia.methods import APPO, PPO, BaseMethod, Reset, Strategy, check_method
+from sequoia.methods import APPO, PPO, PQN, BaseMethod, Reset, Strategy, check_method
 from sequoia.settings import TaskIncrementalRLSetting
 from tests.experiments.breaks import assert_same_run, ppo, run_in_pieces
 from tests.helpers import on_gpu, small
@@ -17,6 +17,7 @@ from tests.methods.off_policy import runs as off_policy
 
 LEARNERS = {
     "ppo": partial(PPO, horizon=4, epochs=1, minibatches=2, hidden=[8]),
+    "pqn": partial(PQN, horizon=4, epochs=1, minibatches=2, hidden=[8], optimizer="adam"),
     "appo": partial(APPO, horizon=2, batch_fragments=4, hidden=[8]),
     "base": partial(BaseMethod, horizon=2, hidden=[8]),
     "sac": partial(off_policy.SAC, **off_policy.TINY),
@@ -73,7 +74,7 @@ def test_every_learner_trains_masks_and_parameters_shows_its_minibatch_and_resum
     own_loss = log[-1].get("total_loss") or log[-1]["q_loss"] + log[-1].get("policy_loss", 0)
     assert log[-1]["loss"] == pytest.approx(own_loss, abs=1e-5)
     masks = [each for each in method.agent.model.modules() if isinstance(each, Masked)]
-    assert len(masks) == {"sac": 3, "dqn": 1, "base": 1}.get(name, 2)
+    assert len(masks) == {"sac": 3, "dqn": 1, "pqn": 1, "base": 1}.get(name, 2)
     assert_same_run(run_in_pieces(setting(), make, tmp_path, 90)[0], unbroken)
 
 
