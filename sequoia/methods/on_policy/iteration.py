@@ -1,7 +1,7 @@
 """One rollout and its update, as functions over static buffers that any backend can run."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -96,7 +96,8 @@ class OnPolicyIteration:
 
     def descend(self, loss: Tensor, batch: Decisions, **estimates: Tensor) -> list[Tensor]:
         """Take the optimiser's step. Return the gradient's norm, and any penalty."""
-        minibatch = Minibatch(**vars(batch.as_samples()) | estimates, actions=batch.actions)
+        fields: dict[str, Any] = {**vars(batch.as_samples()), **estimates}
+        minibatch = Minibatch(**fields, actions=batch.actions)
         rates = [self.agent.schedules["lr"]]
         return list(self.agent.strategies.descend(loss, rates, minibatch).values())
 
