@@ -223,7 +223,8 @@ members:
     normalized_matrix isolated_forgetting zero_shot_transfer learning_curve_areas dormant_shares
     test_returns periodic_steps periodic_scores training_curves environment tasks cycles task_starts
     task_change benchmark notes env_steps config backend versions hardware wall_seconds
-    capture_seconds train_log fingerprints
+    capture_seconds train_log fingerprints task_order test_tasks held_out_scores held_out_returns
+    periodic_held_out_scores
     summary()
     make_plots()
     to_json()
@@ -288,7 +289,8 @@ members:
     name fingerprint modified random_scores solved_scores reference_auc presets
   sequoia.results.records:TrainingCurve: steps mean_returns episodes
   sequoia.results.statistics:Interval: estimate low high
-  sequoia.experiments.loading:Evaluation: scores objective test_returns seed env_steps
+  sequoia.experiments.loading:Evaluation:
+    scores objective test_returns seed env_steps task_order held_out_scores held_out_returns
   sequoia.experiments.grid.running:GridResults: finished failed skipped
   sequoia.experiments.sweep:SweepResults: trials best best_file summary()
   sequoia.reports.leaderboard:Leaderboard:
@@ -386,13 +388,13 @@ options:
   Benchmark:
     name description dataset tasks train_steps_per_task cycles max_episode_steps score random_score
     solved_score measures certify_in presets untuned certificate dataset_kwargs
-    full_test_every
     certify_with published_score published_in
+    test_tasks test_random_score test_solved_score full_test_every
   RLSetting: &setting
     benchmark dataset nb_tasks train_steps_per_task cycles valid_steps_per_task
     test_episodes_per_task score eval_every batch_size max_episode_steps train_task_schedule
     num_workers env_timeout seed device backend dataset_kwargs
-    full_test_every
+    full_test_every task_order test_tasks
   continual_rl: *setting
   discrete_task_agnostic_rl: *setting
   incremental_rl: *setting
@@ -406,7 +408,7 @@ flags:
     train_steps_per_task cycles valid_steps_per_task test_episodes_per_task score eval_every
     batch_size max_episode_steps train_task_schedule num_workers env_timeout seed device backend
     dataset_kwargs
-    full_test_every
+    full_test_every task_order test_tasks
   sequoia list: ""
   sequoia info: ""
   sequoia bench:
@@ -414,7 +416,7 @@ flags:
     nb_tasks train_steps_per_task cycles valid_steps_per_task test_episodes_per_task score
     eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
-    full_test_every
+    full_test_every task_order test_tasks
   sequoia leaderboard: output rank_by merge_edits
   sequoia certify:
     jobs ray benchmark setting seeds first_seed output checkpoint_every logger gif eval_every
@@ -424,7 +426,7 @@ flags:
     gif dataset nb_tasks train_steps_per_task cycles valid_steps_per_task test_episodes_per_task
     score eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
-    full_test_every
+    full_test_every task_order test_tasks
   sequoia evaluate: seed method device test_episodes_per_task
   sequoia gif: seed method device tasks output
   sequoia transfer: reference

@@ -139,6 +139,8 @@ def _describe_benchmark(benchmark: Benchmark) -> None:
     cycles = f", for {benchmark.cycles} cycles" if benchmark.cycles > 1 else ""
     steps = f"{benchmark.train_steps_per_task:,} steps each{cycles}"
     show(f"Tasks: {len(benchmark.tasks)}, of {steps}")
+    if benchmark.test_tasks:
+        show(f"Held-out tasks: {len(benchmark.test_tasks)}")
     unit = "success rate" if benchmark.score == "success" else "return"
     show(f"Score: {unit}")
     if benchmark.random_score and benchmark.solved_score:

@@ -131,7 +131,7 @@ class LeaderboardOptions(Options):
     )
     rank_by: str = option(
         "final_performance",
-        "final_performance, online_performance, learning_curve_area or cl_score.",
+        "final_performance, generalization, online_performance, learning_curve_area or cl_score.",
     )
     merge_edits: bool = option(
         False, "Pool the runs from before and after an edit to your code, or keep them apart."

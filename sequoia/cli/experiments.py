@@ -1,6 +1,7 @@
 """The commands that run grids or read run folders. Each is a call of `sequoia.experiments`."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from sequoia import experiments
@@ -68,20 +69,27 @@ def evaluate(given: Flags) -> None:
     """Print each task's mean test score, beside the one that the run stored."""
     (folder,) = given.operands
     tested = experiments.evaluate_run(folder, **given.own)
-    columns = {"now": [*tested.scores, tested.objective]}
+    columns = {"now": _with_means(tested.scores, tested.held_out_scores)}
     if Path(folder, RESULTS).expanduser().exists():
         results = load_results(folder)
-        columns["in the run"] = [*results.objective_matrix[-1], results.objective]
+        last_test = [results.objective_matrix[-1], *results.held_out_scores[-1:]]
+        columns["in the run"] = _with_means(*last_test)
 
     decimals = decimals_to_show(score for column in columns.values() for score in column)
     show(
         f"{mean_score_name(tested.score, 'test'):<18}" + "".join(f"{name:>12}" for name in columns)
     )
-    rows = [*(f"task {task}" for task in range(len(tested.scores))), "mean"]
+    rows = [*(f"task {task}" for task in tested.task_order), "mean"]
+    if count := len(tested.held_out_scores):
+        rows += [*(f"held out {task}" for task in range(count)), "mean held out"]
     for row, *scores in zip(rows, *columns.values(), strict=True):
         show(f"{row:<18}" + "".join(f"{score:z12.{decimals}f}" for score in scores))
     episodes = len(tested.test_returns[0])
     show(f"\nEpisodes for each task: {episodes:,}. Seed: {tested.seed}.")
+
+
+def _with_means(*groups: list[float]) -> list[float]:
+    return [score for scores in groups if scores for score in (*scores, fmean(scores))]
 
 
 def gif(given: Flags) -> None:

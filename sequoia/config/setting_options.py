@@ -92,6 +92,16 @@ class RLSettingOptions(Options):
         "The tasks' attributes or arguments, as a list, '[{length: 0.5}, {length: 1}]', or by the "
         "step at which each starts, '{0: {length: 0.5}, 50000: {length: 1}}'. Unset: sampled.",
     )
+    task_order: Any = option(
+        None,
+        "The order in which the tasks are trained: their numbers, as in '[2, 0, 1]', or shuffled "
+        "by the seed. Unset: as they are listed.",
+    )
+    test_tasks: Any = option(
+        None,
+        "Tasks that are tested and never trained, as in '[{length: 2}]'. One may name its own "
+        "dataset. Unset: the benchmark's, or none.",
+    )
     num_workers: int | None = option(
         None,
         "Processes that step a Gymnasium environment; 0 for none. Unset: as many as are faster.",

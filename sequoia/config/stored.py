@@ -155,6 +155,10 @@ def flag_words(name: str, value: Any) -> list[str]:
     """Return the words of one flag, unquoted."""
     if name == "dataset":
         _check_dataset(value)
+    for task in value if name == "test_tasks" and isinstance(value, list) else ():
+        if not isinstance(task, dict):
+            raise NoCommand("a task of its test_tasks is a Python function")
+        _check_dataset(task.get("dataset", []))
     text = _as_text(name, value)
     if not (text.strip() and f"{name}{text}".isprintable()) or "=" in name:
         raise NoCommand(f"{name} cannot be given as a flag")
@@ -169,7 +173,7 @@ def _check_dataset(dataset: Any) -> None:
 
 
 def _as_text(name: str, value: Any) -> str:
-    if name in ("train_task_schedule", "dataset_kwargs") and value is not None:
+    if name in ("train_task_schedule", "test_tasks", "dataset_kwargs") and value is not None:
         return json.dumps(value)
     if isinstance(value, dict):
         raise NoCommand(f"{name} cannot be given as a flag")

@@ -181,6 +181,10 @@ class EnvFamily(ABC):
     def read_task(self, given: Any, index: int) -> Any:
         """Check and convert a task of the user's."""
 
+    def with_defaults(self, tasks: list[Any]) -> list[Any]:
+        """Fill in what tasks that have been read leave out, so that equal ones compare equal."""
+        return tasks
+
     def check_tasks(self, tasks: list[Mapping[str, Any]], *, smooth: bool) -> None:  # noqa: B027
         """Raise a `UsageError` if the tasks cannot make a sequence."""
 

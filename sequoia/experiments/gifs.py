@@ -17,12 +17,13 @@ from sequoia.core.errors import RunError
 from sequoia.core.files import explaining_failure, write_atomically
 from sequoia.core.method import Method
 from sequoia.core.seeding import derive_seed, seeded_globals
-from sequoia.envs.base import EnvRequest, ScoredEnv, TaskClock
+from sequoia.envs.base import EnvFamily, EnvRequest, ScoredEnv, TaskClock
 from sequoia.envs.pictures import Shot, step_seconds, take_shots
 from sequoia.envs.scores import FirstEpisodes
 from sequoia.experiments.loading import load_trained, read_seed
 from sequoia.settings import RLSetting
 from sequoia.settings.rl.evaluation import Round, play
+from sequoia.settings.rl.held_out_tests import HeldOutTests
 from sequoia.settings.rl.plan import Plan, request_of
 
 MOST_TILES, MOST_FRAMES = 25, 128
@@ -45,13 +46,14 @@ def make_gifs(
 
     Args:
         folder: The run's folder.
-        tasks: The indices of the tasks to film. Unset: all.
+        tasks: The numbers of the tasks to film. Unset: all, and any held-out ones.
         seed: Changes the episodes. Unset: the run's.
         output: The folder for the files. Unset: the run's.
         setting, method, device: As for `load_method`.
     """
     trained = load_trained(folder, setting, method, device)
-    return film(trained.plan, trained.method, folder if output is None else output, tasks, seed)
+    output = folder if output is None else output
+    return film(trained.plan, trained.method, output, tasks, seed, trained.latest_label)
 
 
 def film(
@@ -60,27 +62,42 @@ def film(
     output: str | Path,
     tasks: Sequence[int] | None = None,
     seed: int | None = None,
+    latest_label: int | None = None,
 ) -> list[Path]:
-    """Write the GIFs of a Method that is ready to act."""
+    """Write the GIFs of a Method that is ready to act. Unset, `latest_label` is the last one."""
     count, folder = len(plan.setting.schedule.tasks), Path(os.path.expanduser(output))
     chosen = sorted({read_int("A task", each) for each in tasks or range(count)})
     for task in chosen:
         check_range("A task", task, at_least=0, at_most=count - 1)
-    request, paths = _request(plan, seed), []
-    for start in range(0, len(chosen), MOST_TILES):
-        page = chosen[start : start + MOST_TILES]
-        reel = _Reel(page, [request.schedule.tasks[task] for task in page])
+    setting, request, paths = plan.setting, _request(plan, seed), []
+
+    def write(name: str, titles: list[str], family: EnvFamily, round_: Round) -> None:
+        reel = _Reel(titles, [round_.request.schedule.tasks[at] for at in round_.labels.tolist()])
         with seeded_globals(derive_seed(request.seed, "globals"), plan.device), torch.no_grad():
-            scores = play(
-                method, plan.setting.family, Round(request, torch.tensor(page)), reel.watch
-            )
-        ends = [_outcome(each, plan.setting.family.score) for each in scores.returns.tolist()]
+            scores = play(method, family, round_, reel.watch)
+        ends = [_outcome(each, family.score) for each in scores.returns.tolist()]
         content = reel.gif(ends, scores.lengths.tolist())
-        paths.append(folder / _file_name(page, count))
+        paths.append(folder / name)
         with explaining_failure(folder, RunError):
             folder.mkdir(parents=True, exist_ok=True)
             write_atomically(paths[-1], content)
+
+    for page in _pages(chosen):
+        round_ = Round(request, torch.tensor([setting.order.index(task) for task in page]))
+        write(_file_name(page, count), [f"task {task}" for task in page], setting.family, round_)
+    if (held_out := setting.held_out) and not tasks:
+        tests, count = HeldOutTests(plan, held_out, request.seed), len(held_out.tasks)
+        latest_label = setting.schedule.labels[-1] if latest_label is None else latest_label
+        for page in _pages(list(range(count))):
+            shown = tests.labels(len(page), latest_label)
+            round_ = Round(replace(tests.request, num_workers=0), torch.tensor(page), shown=shown)
+            titles = [f"held out {task}" for task in page]
+            write(f"held_out_{_file_name(page, count)}", titles, held_out.family, round_)
     return paths
+
+
+def _pages(tasks: list[int]) -> list[list[int]]:
+    return [tasks[start : start + MOST_TILES] for start in range(0, len(tasks), MOST_TILES)]
 
 
 def check_filmable(plan: Plan) -> None:
@@ -118,9 +135,9 @@ def _file_name(page: list[int], count: int) -> str:
 class _Reel:
     """Keeps every `stride`-th step of each row's first episode. The stride doubles when full."""
 
-    def __init__(self, labels: list[int], tasks: list[Any]) -> None:
-        self._labels, self._tasks = labels, tasks
-        self._size = _LARGE_TILE if len(labels) <= 3 else _TILE
+    def __init__(self, titles: list[str], tasks: list[Any]) -> None:
+        self._titles, self._tasks = titles, tasks
+        self._size = _LARGE_TILE if len(titles) <= 3 else _TILE
         self._steps, self._stride = 0, 1
         #: For each kept step, each row's picture and its return so far.
         self._frames: list[list[tuple[Shot, float]]] = []
@@ -169,7 +186,7 @@ class _Reel:
         tile.paste(picture, corner)
         pen, ink = ImageDraw.Draw(tile), "white" if has_ended else "black"
         pen.rectangle((0, 0, width, _LABEL_HEIGHT - 1), "#1e1e24" if has_ended else "#dcd9cf")
-        pen.text((5, 2), f"task {self._labels[row]}", ink, font)
+        pen.text((5, 2), self._titles[row], ink, font)
         pen.text((width - 5, 2), outcome, ink, font, anchor="ra")
         return tile
 

@@ -32,9 +32,11 @@ from sequoia.results.fingerprints import CALLABLE_OPTIONS, Fingerprints, names_t
 from sequoia.results.reading import read_fingerprints
 from sequoia.results.results import CONFIG, RESULTS
 from sequoia.settings import RLSetting
+from sequoia.settings.held_out import datasets_in, read_test_tasks
 from sequoia.settings.resuming import load_method_state
 from sequoia.settings.rl.evaluation import Evaluator
 from sequoia.settings.rl.fingerprints import fingerprints_of
+from sequoia.settings.rl.held_out_tests import HeldOutTests
 from sequoia.settings.rl.plan import Plan, plan_run, request_of, view_of
 from sequoia.settings.rl.tree import SETTINGS
 
@@ -49,6 +51,15 @@ class Evaluation:
     env_steps: int
     #: What an episode scores: its `return`, or `success`.
     score: str = "return"
+    #: The number of each task of `test_returns`, as in Results.
+    task_order: list[int] = field(default_factory=list, repr=False)
+    #: The same as `test_returns`, for the held-out tasks.
+    held_out_returns: list[list[float]] = field(default_factory=list, repr=False)
+
+    @property
+    def held_out_scores(self) -> list[float]:
+        """Each held-out task's mean score."""
+        return [fmean(task) for task in self.held_out_returns]
 
     @property
     def scores(self) -> list[float]:
@@ -67,6 +78,8 @@ class Trained:
     method: Method
     #: Of the backend that the run's tests had, where that can run here: backends round differently.
     capturer: Capturer
+    #: The label of the task that was trained last.
+    latest_label: int
 
 
 def load_method(
@@ -113,9 +126,15 @@ def evaluate_run(
     request = replace(request_of(plan, "test", TaskClock()), seed=derive_seed(seed, "test"))
     episodes = setting.test_episodes_per_task
     evaluator = Evaluator(trained.method, setting.family, request, episodes, trained.capturer)
+    held_out: list[list[float]] = []
     with closing(trained.capturer):
         returns, steps = evaluator.test()
-    return Evaluation(returns, seed, steps, setting.family.score)
+        if setting.held_out:
+            tests = HeldOutTests(plan, setting.held_out, seed)
+            tests.open(trained.method, episodes, trained.capturer)
+            held_out, more_steps = tests.test(trained.latest_label)
+            steps += more_steps
+    return Evaluation(returns, seed, steps, setting.family.score, setting.order, held_out)
 
 
 def read_seed(plan: Plan, seed: object) -> int:
@@ -150,7 +169,8 @@ def load_trained(
         if plan.device.type != trained_on.type:
             state = _with_own_generators(state, loaded.state_dict())
         load_method_state(loaded, state)
-    return Trained(plan, loaded, _capturer_of_tests(saved, plan.device))
+    latest_label = setting.schedule.task_at(plan.phases[saved["fit"]].end - 1)
+    return Trained(plan, loaded, _capturer_of_tests(saved, plan.device), latest_label)
 
 
 def _capturer_of_tests(saved: dict[str, Any], device: torch.device) -> Capturer:
@@ -202,11 +222,13 @@ def _ignore(**terms: Any) -> None:
 def recipe_of(plan: Plan) -> dict[str, Any]:
     """Return what `rebuild_setting` needs beside the config. It then needs no benchmark."""
     setting = plan.setting
+    tasks, test_tasks = setting.listed_tasks, setting.resolved_test_tasks
     return {
         "fingerprints": asdict(plan.fingerprints),
-        "tasks": as_json(setting.schedule.tasks),
+        "tasks": as_json(tasks),
+        "test_tasks": as_json(test_tasks),
         "is_data": is_plain(
-            [setting.resolved_dataset, setting.resolved_dataset_kwargs, setting.schedule.tasks]
+            [setting.resolved_dataset, setting.resolved_dataset_kwargs, tasks, test_tasks]
         ),
     }
 
@@ -217,29 +239,34 @@ def rebuild_setting(
     """Return the Setting, with no benchmark. `given` supplies the parts that are code."""
     options = dict(config["setting"])
     name, dataset, tasks = options.pop("name"), options["dataset"], recipe["tasks"]
+    test_tasks = recipe.get("test_tasks", [])
     if given is not None:
         if not isinstance(given, RLSetting):
             raise UsageError(f"setting must be an instance of a Setting, not {shown(given)}.")
         _check_same("Setting", name, given.name)
         _check_same("dataset", dataset, as_json(given.resolved_dataset))
-        _check_same("tasks", tasks, as_json(given.schedule.tasks))
+        _check_same("tasks", tasks, as_json(given.listed_tasks))
+        _check_same("test_tasks", test_tasks, as_json(given.resolved_test_tasks))
         kwargs = given.resolved_dataset_kwargs
         _check_same("dataset_kwargs", options.get("dataset_kwargs"), as_json(kwargs))
         options["dataset_kwargs"] = kwargs
         own = set(option_names(type(given))) - set(option_names(RLSettingOptions))
         options |= {each: getattr(given, each) for each in own}
-        dataset, tasks = given.resolved_dataset, list(given.schedule.tasks)
+        dataset, tasks = given.resolved_dataset, given.listed_tasks
+        test_tasks = given.resolved_test_tasks
     elif name not in SETTINGS or not recipe["is_data"]:
         raise UsageError(
             f"This run of {name} on {dataset} has a Setting, dataset or tasks made in Python, "
             "which a folder cannot hold. In Python, give the Setting as `setting=`."
         )
     else:
-        for entry in dataset if isinstance(dataset, list) else [dataset]:
+        entries = dataset if isinstance(dataset, list) else [dataset]
+        for entry in [*entries, *datasets_in(read_test_tasks(test_tasks) or [])]:
             _check_dataset_may_be_called(entry)
     if isinstance(starts := options["train_task_schedule"], dict):
         tasks = dict(zip(starts, tasks, strict=True))
     options |= {"benchmark": None, "dataset": dataset, "train_task_schedule": tasks}
+    options["test_tasks"] = test_tasks or None
     # Nothing is trained or validated again.
     options |= {"valid_steps_per_task": None, "device": device, "backend": "eager"}
     setting = (SETTINGS[name] if given is None else type(given))(**options)

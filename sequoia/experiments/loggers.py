@@ -13,7 +13,9 @@ from sequoia.core.errors import UsageError, shown
 from sequoia.core.streams import undoing_draws
 from sequoia.core.terminal import as_rank_zero, lossy_streams
 from sequoia.results import Results
+from sequoia.results.records import by_number
 from sequoia.settings.monitor import History, Monitor
+from sequoia.settings.rl.orders import order_of
 
 
 class LoggerMonitor(Monitor):
@@ -25,6 +27,9 @@ class LoggerMonitor(Monitor):
         logger: A Lightning logger, such as `CSVLogger`.
     """
 
+    #: Scores go by task number, so that seeds with other orders line up.
+    _order: list[int] | None = None
+
     def __init__(self, logger: Any) -> None:
         if not hasattr(logger, "log_metrics"):
             raise UsageError(
@@ -33,12 +38,16 @@ class LoggerMonitor(Monitor):
         self._logger = logger
 
     def on_config(self, config: dict[str, Any]) -> None:
+        setting = config["setting"]
+        given = setting.get("task_order")
+        self._order = given and order_of(given, setting["nb_tasks"], setting["seed"])
         with undoing_draws(), as_rank_zero():
             self._logger.log_hyperparams(config)
 
     def on_resume(self, history: History) -> None:
         events = [(line["env_steps"], partial(self.on_log, line)) for line in history.log]
         events += [(test[0], partial(self.on_test, *test)) for test in history.tests]
+        events += [(x[0], partial(self.on_held_out_test, *x)) for x in history.held_out_tests]
         for _, send in sorted(events, key=lambda event: event[0]):
             send()
 
@@ -47,9 +56,11 @@ class LoggerMonitor(Monitor):
         self._send(terms, line["env_steps"])
 
     def on_test(self, env_steps: int, scores: list[Any]) -> None:
-        tasks = {f"test/task_{task}": each for task, each in enumerate(scores) if each is not None}
-        mean = {} if None in scores else {"test/mean": fmean(scores)}
-        self._send(mean | tasks, env_steps)
+        numbered = by_number(scores, self._order) if self._order else scores
+        self._send_test("test", numbered, env_steps)
+
+    def on_held_out_test(self, env_steps: int, scores: list[float]) -> None:
+        self._send_test("held_out", scores, env_steps)
 
     def on_end(self, results: Results | None) -> None:
         if results is not None:
@@ -58,6 +69,13 @@ class LoggerMonitor(Monitor):
             self._send(defined, results.env_steps["train"])
         with as_rank_zero():
             self._logger.finalize("failed" if results is None else "success")
+
+    def _send_test(self, kind: str, scores: list[Any], env_steps: int) -> None:
+        tasks = {
+            f"{kind}/task_{task}": each for task, each in enumerate(scores) if each is not None
+        }
+        mean = {} if None in scores else {f"{kind}/mean": fmean(scores)}
+        self._send(mean | tasks, env_steps)
 
     def _send(self, metrics: dict[str, float], env_steps: int) -> None:
         # A logger's library may draw from the generators that the Method trains with.

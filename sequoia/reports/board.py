@@ -116,6 +116,24 @@ class Board:
         return raw_unit(self.conditions.get("score"))
 
     @property
+    def nb_held_out(self) -> int:
+        """The number of tasks that its finished runs were only tested on."""
+        runs = (run for row in self.rows for run in row.runs)
+        return max((len(run.by_task.get("generalization", ())) for run in runs), default=0)
+
+    @property
+    def has_raw_generalization(self) -> bool:
+        """Whether its held-out tasks lack the constants that its other scores are normalised by."""
+        is_scaled = any(run.is_held_out_normalized for row in self.rows for run in row.runs)
+        return self.is_normalized and self.nb_held_out > 0 and not is_scaled
+
+    @property
+    def ranks_normalized_scores(self) -> bool:
+        """Whether the scores that it is ranked by are normalised."""
+        is_raw = self.ranked_by == "generalization" and self.has_raw_generalization
+        return self.is_normalized and not is_raw
+
+    @property
     def has_unit_scale(self) -> bool:
         """Whether its scores are meant to run from 0 to 1."""
         return self.is_normalized or self.conditions.get("score") == "success"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sequoia.core.errors import printable
 from sequoia.reports.board import Board, Row, Standings
+from sequoia.reports.runs import RANKED_BY
 from sequoia.results.statistics import Interval
 from sequoia.results.summary import decimals_to_show
 
@@ -19,6 +20,7 @@ LEGEND = (
     "Forward is from training episodes, against PPO from scratch."
 )
 _METRIC_HEADINGS = {
+    "generalization": "Generalization",
     "online_performance": "Online",
     "learning_curve_area": "Area",
     "forgetting": "Forgetting",
@@ -64,12 +66,17 @@ def ranking_columns(board: Board) -> list[Column]:
 def detail_columns(board: Board) -> list[Column]:
     """The Method, the other metrics that any row defines, and the costs."""
     rows, columns = board.rows, [_method_column(row.label for row in board.rows)]
-    if board.conditions["nb_tasks"] > 1 and any(row.task_scores for row in rows):
+    count = (
+        board.nb_held_out if board.ranked_by == "generalization" else board.conditions["nb_tasks"]
+    )
+    if count > 1 and any(row.task_scores for row in rows):
         write = f"{{:z.{decimals_for(board)}f}}".format
         columns.append(Column("Task IQM", [_figure(row.task_iqm, write) for row in rows]))
         chances = [_figure(row.task_beats_next, "{:.2f}".format) for row in rows]
         columns.append(Column("Task P", chances))
-    for name, heading in _METRIC_HEADINGS.items():
+    # Its own trained tasks' scores are what a ranking by held-out ones is read against.
+    final = {RANKED_BY: "Final"} if board.ranked_by == "generalization" else {}
+    for name, heading in (final | _METRIC_HEADINGS).items():
         if name != board.ranked_by and any(name in row.metrics for row in rows):
             decimals = decimals_for(board)
             columns.append(Column(heading, [_metric(row, name, decimals) for row in rows]))
@@ -96,8 +103,14 @@ def caption(board: Board) -> str:
     text = f"{tasks} of {steps}, ranked by {board.score_name}{within}."
     if "benchmark" not in shared and "train_task_schedule" not in shared:
         text += " With no benchmark or schedule, tasks that are sampled differ by seed."
+    if shared.get("task_order") == "shuffled":
+        text += " Each seed has its own order of the tasks."
+    if count := board.nb_held_out:
+        text += f" Generalization is the final score on {count:,} held-out task{'s' * (count > 1)}"
+        text += f", as a {board.raw_unit}." if board.has_raw_generalization else "."
     if board.is_normalized:
-        return f"{text} Scores are normalised: a random policy is 0, and solved is 1."
+        which = "The other scores" if board.has_raw_generalization else "Scores"
+        return f"{text} {which} are normalised: a random policy is 0, and solved is 1."
     return f"{text} Scores are {board.raw_unit}s." if board.ranked_rows else text
 
 

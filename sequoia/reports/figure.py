@@ -64,7 +64,7 @@ def _draw_board(axes: Axes, board: Board) -> None:
     if board.has_unit_scale:
         low, high = axes.get_xlim()
         axes.set_xlim(min(low, -0.02), max(high, 1.02))
-    unit = "0: random, 1: solved" if board.is_normalized else board.raw_unit
+    unit = "0: random, 1: solved" if board.ranks_normalized_scores else board.raw_unit
     within = ", comparable only at one batch size" if board.has_groups else ""
     axes.set_xlabel(f"mean {board.score_name} ({unit}){within}", fontsize=9)
     title = _cut(board.title, 3 * _LONGEST_LABEL)

@@ -229,8 +229,9 @@ def _csv_row(board: Board, row: Row) -> dict[str, Any]:
         "missing_seeds": " ".join(map(str, row.missing_seeds)),
         "beats_next": row.beats_next,
     }
+    same_as_mean = RANKED_BY if board.ranked_by == RANKED_BY else None
     figures = {"mean": row.mean, "iqm": row.iqm}
-    figures |= {name: each for name, each in row.metrics.items() if name != RANKED_BY}
+    figures |= {name: each for name, each in row.metrics.items() if name != same_as_mean}
     for name, figure in (figures | dict.fromkeys(row.undefined_metrics)).items():
         values = asdict(figure).values() if figure else [None] * 3
         line |= zip((name, f"{name}_low", f"{name}_high"), values, strict=True)

@@ -41,6 +41,7 @@ _SET_BY_BENCHMARK = (
     "test_episodes_per_task",
     "max_episode_steps",
     "train_task_schedule",
+    "test_tasks",
 )
 #: Whose options they are: its kind, its name, and the path of a class that is not built in.
 _Owner = tuple[str, str, str | None]
@@ -51,6 +52,7 @@ class Identity:
     """What a run is, whether or not it has finished."""
 
     config: dict[str, Any]
+    #: With its constants by task number, as they are for every order.
     benchmark: BenchmarkRecord | None
     #: None for an unfinished run, whose folder names neither this nor the benchmark's version.
     environment: str | None
@@ -107,6 +109,8 @@ class Identity:
             }
             if not record.modified:
                 shared.pop("train_task_schedule", None)
+            if "test_tasks" not in record.modified:
+                shared.pop("test_tasks", None)
         return shared
 
     @property

@@ -97,7 +97,8 @@ def build_leaderboard(
 
     Args:
         folders: One folder or several. Runs are found anywhere under them.
-        rank_by: `final_performance`, `online_performance`, `learning_curve_area` or `cl_score`.
+        rank_by: `final_performance`, `generalization`, `online_performance`, `learning_curve_area`
+            or `cl_score`.
         merge_edits: Pool the runs from before and after an edit to your own code.
     """
     rank_by = resolve_name(rank_by, RANKING_METRICS, "metric to rank by")
@@ -128,8 +129,9 @@ def build_leaderboard(
 
 
 def _scored_by(metric: str, run: FinishedRun) -> FinishedRun:
-    if (score := run.metrics[metric]) is None:
-        raise UsageError(f"{run.folder} has no {metric}: {run.undefined_metrics[metric]}.")
+    if (score := run.metrics.get(metric)) is None:
+        reason = run.undefined_metrics.get(metric, "it has no test_tasks")
+        raise UsageError(f"{run.folder} has no {metric}: {reason}.")
     return replace(run, score=score)
 
 
@@ -242,6 +244,8 @@ def _title(conditions: dict[str, Any]) -> str:
     title = f"{conditions['setting']} on {_short(tasks, 2 * _LONGEST_VALUE)}"
     if "dataset_kwargs" in conditions and "benchmark" not in conditions:
         title += f" with {_short(conditions['dataset_kwargs'], 2 * _LONGEST_VALUE)}"
+    if "task_order" in conditions and "benchmark" not in conditions:
+        title += f", task_order={_short(conditions['task_order'])}"
     if "sweep" in conditions:
         title += f", tuning runs of {conditions['sweep']}"
     if conditions["environment"] is None:

@@ -19,8 +19,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from sequoia.core.errors import printable
 from sequoia.reports import columns
 from sequoia.reports.board import Board, Row, Standings
-from sequoia.reports.runs import mean_where_known
-from sequoia.results.metrics import stage_name
+from sequoia.reports.runs import FinishedRun, mean_where_known
+from sequoia.results.records import by_number
 from sequoia.results.summary import seeds_text
 
 _COLORS = _MOST_COMPARED_ROWS = 12
@@ -59,7 +59,6 @@ def _template() -> jinja2.Template:
         seeds_text=seeds_text,
         shade=_shade,
         shaded_png=_shaded_png,
-        stage_name=stage_name,
     )
     return environment.get_template("page.html")
 
@@ -75,9 +74,9 @@ class BoardView:
         steps = shared["nb_tasks"] * shared["train_steps_per_task"] * board.cycles
         self.training = [_training_curve(row, steps) for row in ranked]
         self.tested = [_test_curve(row) for row in ranked[:_COLORS]]
-        self.matrices = [_mean_matrix(row) for row in ranked]
+        self.matrices = [MeanMatrix(row) for row in ranked]
         self.score_span = Span.around([row.scores for row in ranked], board)
-        self.matrix_span = Span.around(self.matrices, board)
+        self.matrix_span = Span.around([each.scores for each in self.matrices], board)
         if ranked:
             edges = [edge for curve in self.training for edge in (curve.low, curve.high)]
             span = Span.around([*edges, *(curve.mean for curve in self.tested)], board)
@@ -151,9 +150,29 @@ def _test_curve(row: Row) -> Curve:
     return Curve(np.array(steps), np.array(by_seed))
 
 
-def _mean_matrix(row: Row) -> np.ndarray:
-    shape = row.runs[0].matrix.shape
-    return np.mean([run.matrix for run in row.runs if run.matrix.shape == shape], axis=0)
+class MeanMatrix:
+    """A row's test scores by evaluation and task, as a mean over its seeds."""
+
+    def __init__(self, row: Row) -> None:
+        first = row.runs[0]
+        runs = [run for run in row.runs if run.matrix.shape == first.matrix.shape]
+        self.tasks, matrices = first.task_order, [run.matrix for run in runs]
+        self.names = [name.replace("task ", "") for name in first.test_names]
+        #: Whether each row but the first follows one task's training, the same in every seed.
+        self.has_stages = len(first.matrix) > 2
+        self.is_shuffled = any(run.task_order != self.tasks for run in runs)
+        if self.is_shuffled:
+            matrices = [np.transpose(by_number(_landmarks(x), x.task_order)) for x in runs]
+            self.names = ["untrained", *["just trained"] * self.has_stages, "final"]
+            self.tasks, self.has_stages = sorted(self.tasks), False
+        self.scores = np.mean(matrices, axis=0)
+
+
+def _landmarks(run: FinishedRun) -> list[tuple[float, ...]]:
+    """Return each task's scores at the moments that every order has."""
+    matrix = run.matrix
+    just_trained = [matrix[-len(run.task_order) :].diagonal()] if len(matrix) > 2 else []
+    return list(zip(matrix[0], *just_trained, matrix[-1], strict=True))
 
 
 def _shade(share: float) -> str:

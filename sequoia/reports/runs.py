@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,11 +11,18 @@ from sequoia.reports.identity import Identity
 from sequoia.results import Results
 from sequoia.results.measures import Scale
 from sequoia.results.reading import check_consistency
-from sequoia.results.records import total_steps
+from sequoia.results.records import by_number, total_steps
+from sequoia.results.summary import labelled_rows
 
 RANKED_BY = "final_performance"
 # Not forgetting or a transfer: an agent that learns nothing would lead.
-RANKING_METRICS = (RANKED_BY, "online_performance", "learning_curve_area", "cl_score")
+RANKING_METRICS = (
+    RANKED_BY,
+    "generalization",
+    "online_performance",
+    "learning_curve_area",
+    "cl_score",
+)
 #: These come from training episodes, and fewer of those end when more run side by side.
 DEPEND_ON_BATCH_SIZE = ("online_performance", "learning_curve_area", "cl_score")
 _FEWEST_ACCIDENTS = 8
@@ -49,11 +56,16 @@ class FinishedRun:
     #: The metric that its board is ranked by.
     score: float
     metrics: dict[str, float | None]
-    #: Each task's part in the ranking metrics that are a mean over tasks.
+    #: Each task's part in the ranking metrics that are a mean over tasks, by the tasks' numbers.
     by_task: dict[str, list[float | None]]
     undefined_metrics: dict[str, str]
-    #: Test scores by evaluation and task. Evaluation 0 is untrained. NaN is untested.
+    #: Test scores by evaluation and task, in `task_order`. Row 0 is untrained. NaN is untested.
     matrix: np.ndarray
+    task_order: list[int]
+    #: The name of each row of `matrix`.
+    test_names: list[str]
+    #: Whether its `generalization` is on the benchmark's scale.
+    is_held_out_normalized: bool
     #: The mean training score in equal stretches of the budget; NaN where no episode ended.
     training_curve: np.ndarray
     #: The mean test score over all tasks, by training step.
@@ -70,8 +82,10 @@ Run = FinishedRun | AbsentRun
 
 def summarize(results: Results, folder: Path) -> FinishedRun:
     """Reduce Results to what a board shows. Raise `ValueError` if the figures make no sense."""
+    order, held_out_scale = results.task_order, Scale(results, held_out=True)
+    record = results.benchmark and results.benchmark.in_order(by_number(range(len(order)), order))
     identity = Identity(
-        results.config, results.benchmark, results.environment, fingerprints=results.fingerprints
+        results.config, record, results.environment, fingerprints=results.fingerprints
     )
     check_consistency(results)
     metrics = results.metrics
@@ -92,10 +106,19 @@ def summarize(results: Results, folder: Path) -> FinishedRun:
     figures += [value for value in metrics.values() if value is not None]
     if score is None or not all(abs(figure) < _LARGEST_SCORE for figure in figures):
         raise ValueError("a score or a cost is too large")
-    digest = hashlib.sha256(raw.tobytes() + periodic.tobytes())
+    held_out = np.array(results.held_out_scores, dtype=float)
+    digest = hashlib.sha256(raw.tobytes() + periodic.tobytes() + held_out.tobytes())
     for curve in results.training_curves:
         digest.update(np.array(curve.mean_returns, dtype=np.float64).tobytes())
     online = [curve.mean_return for curve in results.training_curves]
+    by_place: dict[str, list[Any]] = {
+        RANKED_BY: matrix[-1].tolist(),
+        "online_performance": scale.partial_row(online),
+        "learning_curve_area": results.learning_curve_areas,
+    }
+    by_task = {name: by_number(values, order) for name, values in by_place.items()}
+    if results.test_tasks:
+        by_task["generalization"] = held_out_scale.partial_row(results.held_out_scores[-1])
     return FinishedRun(
         identity=identity,
         folder=folder,
@@ -104,13 +127,12 @@ def summarize(results: Results, folder: Path) -> FinishedRun:
         is_normalized=results.is_normalized,
         score=score,
         metrics=metrics,
-        by_task={
-            RANKED_BY: matrix[-1].tolist(),
-            "online_performance": scale.partial_row(online),
-            "learning_curve_area": results.learning_curve_areas,
-        },
+        by_task=by_task,
         undefined_metrics=results.undefined_metrics,
         matrix=matrix,
+        task_order=order,
+        test_names=list(labelled_rows(results)),
+        is_held_out_normalized=held_out_scale.is_normalized,
         training_curve=_training_curve(results, scale),
         test_curve=test_curve,
         costs=costs,

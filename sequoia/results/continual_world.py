@@ -12,8 +12,14 @@ from statistics import fmean
 from sequoia.core.errors import UsageError
 from sequoia.results import metrics
 from sequoia.results.measures import DRAWN, ONE_TASK, Scale
-from sequoia.results.metrics import HIGHEST_REFERENCE_AREA, Undefined, stage_name
-from sequoia.results.records import points_within, stage_tasks, total_steps, training_periods
+from sequoia.results.metrics import HIGHEST_REFERENCE_AREA, Undefined
+from sequoia.results.records import (
+    points_within,
+    stage_names,
+    stage_tasks,
+    total_steps,
+    training_periods,
+)
 from sequoia.results.results import Results
 from sequoia.results.summary import title_of
 
@@ -75,7 +81,7 @@ def _closing_scores(results: Results, stage: int) -> list[float] | Undefined:
     where = "the run"
     if periods is not None:
         points = points_within(results, periods[stage])
-        where = f"task {stage_name(stage, len(results.tasks), results.cycles)}"
+        where = f"task {stage_names(results)[stage]}"
     if len(points) < CLOSING_TESTS:
         return Undefined(
             f"it needs {CLOSING_TESTS} tests of eval_every in {where}, which has {len(points)}"
@@ -125,17 +131,19 @@ def _forward_transfers(
         return Undefined("it needs success rates, or a benchmark's normalised scores")
     curves = _first_visits(results)
     if not all(curves):
-        return Undefined(f"no test of eval_every fell within task {curves.index({})}")
+        return Undefined(
+            f"no test of eval_every fell within task {results.task_order[curves.index({})]}"
+        )
     if isinstance(raw := _reference_areas(results, curves, reference), Undefined):
         return raw
     areas, bases = scale.row([fmean(curve.values()) for curve in curves]), scale.row(raw)
     if (highest := max(bases)) >= 1:
-        task = bases.index(highest)
+        task = results.task_order[bases.index(highest)]
         return Undefined(f"the reference area of task {task}, {highest:.3f}, is not below 1")
     notes += [
         f"The reference area of task {task} is {base:.3f}, so noise in that task's transfer is "
         f"magnified {1 / (1 - base):.0f} times."
-        for task, base in enumerate(bases)
+        for task, base in zip(results.task_order, bases, strict=True)
         if base > HIGHEST_REFERENCE_AREA
     ]
     if learner_key(reference[0]) != learner_key(results):
@@ -158,7 +166,7 @@ def _reference_areas(
         for key, curve in zip(task_keys(run), _first_visits(run), strict=True):
             by_task[key].append(curve)
     areas = []
-    for task, (key, curve) in enumerate(zip(task_keys(results), curves, strict=True)):
+    for task, key, curve in zip(results.task_order, task_keys(results), curves, strict=True):
         if key not in by_task:
             code = ", in an environment of the same code" if len(usable) < len(reference) else ""
             return Undefined(f"no reference run trained task {task} from scratch{code}")
@@ -203,8 +211,8 @@ def task_keys(run: Results) -> list[str]:
     entries = dataset if isinstance(dataset, list) else [dataset] * len(run.tasks)
     shared = [run.score, *(setting.get(name) or None for name in _SHAPE_A_TASK)]
     return [
-        json.dumps([entry, task, shared], sort_keys=True)
-        for entry, task in zip(entries, run.tasks, strict=True)
+        json.dumps([entries[number], task, shared], sort_keys=True)
+        for number, task in zip(run.task_order, run.tasks, strict=True)
     ]
 
 

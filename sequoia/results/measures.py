@@ -11,8 +11,10 @@ from sequoia.results.records import (
     RunRecord,
     closing_points,
     joined_curve,
+    keeps_reference,
     mean_scores,
     stage_curves,
+    stage_names,
     training_periods,
 )
 
@@ -24,10 +26,11 @@ _NOT_NORMALIZED = Undefined("it needs a benchmark's normalised scores")
 class Scale:
     """Puts each task's raw scores on the benchmark's scale, or leaves them if it has none."""
 
-    def __init__(self, results: RunRecord) -> None:
-        benchmark, count = results.benchmark, len(results.training_curves)
-        random = benchmark.random_scores if benchmark else None
-        solved = benchmark.solved_scores if benchmark else None
+    def __init__(self, results: RunRecord, *, held_out: bool = False) -> None:
+        benchmark, prefix = results.benchmark, "test_" * held_out
+        count = len(results.test_tasks if held_out else results.training_curves)
+        random = getattr(benchmark, f"{prefix}random_scores", None)
+        solved = getattr(benchmark, f"{prefix}solved_scores", None)
         self.is_normalized = random is not None and solved is not None
         self._ends = [(0.0, 1.0)] * count
         if random is not None and solved is not None:
@@ -58,6 +61,11 @@ class MeasuredRun(RunRecord):
     def initial_scores(self) -> list[float]:
         """Each task's mean test score before any training."""
         return list(self._raw_tests[0])
+
+    @property
+    def held_out_scores(self) -> list[list[Any]]:
+        """The held-out tasks' mean scores: a row for each test, from the untrained one on."""
+        return list(map(mean_scores, self.held_out_returns))
 
     @property
     def objective(self) -> float:
@@ -114,7 +122,8 @@ class MeasuredRun(RunRecord):
     def _metrics(self) -> dict[str, float | Undefined]:
         rows, final = self._task_rows, metrics.final_performance(self._tests)
         online = metrics.mean_over_tasks(
-            Scale(self).partial_row([curve.mean_return for curve in self.training_curves])
+            Scale(self).partial_row([curve.mean_return for curve in self.training_curves]),
+            self.task_order,
         )
         forgetting: float | Undefined
         backward: float | Undefined
@@ -125,9 +134,11 @@ class MeasuredRun(RunRecord):
             forgetting, backward = metrics.forgetting(rows), metrics.backward_transfer(rows)
             zero_shot = metrics.zero_shot_forward_transfer(rows, self._tests[0])
         shares, periods = self.dormant_shares, training_periods(self)
-        area = metrics.mean_over_tasks(self._areas, self.cycles) if periods else DRAWN
+        area = metrics.mean_over_tasks(self._areas, stage_names(self)) if periods else DRAWN
+        held_out = [Scale(self, held_out=True).row(row) for row in self.held_out_scores[-1:]]
         return {
             "final_performance": final,
+            **({"generalization": metrics.final_performance(held_out)} if held_out else {}),
             "online_performance": online,
             "forgetting": forgetting,
             "backward_transfer": backward,
@@ -176,7 +187,7 @@ class MeasuredRun(RunRecord):
         if isinstance(reference := reference_areas(self), Undefined):
             return reference
         # Only a first visit compares with training from scratch.
-        return metrics.forward_transfer(self._areas[: len(reference)], reference)
+        return metrics.forward_transfer(self._areas[: len(reference)], reference, self.task_order)
 
     def _cl_score(self, online: float | Undefined, final: float) -> float | Undefined:
         if not self.is_normalized:
@@ -189,7 +200,7 @@ class MeasuredRun(RunRecord):
 def reference_areas(results: RunRecord) -> list[float] | Undefined:
     """Return the areas of training from scratch, if this run's can be compared with them."""
     benchmark = results.benchmark
-    if benchmark and benchmark.modified:
+    if benchmark and not keeps_reference(benchmark.modified):
         return Undefined("the run is modified, so the benchmark's reference does not hold")
     if benchmark is None or benchmark.reference_auc is None:
         return Undefined("it needs a benchmark's reference, from scratch at this batch size")

@@ -32,16 +32,13 @@ def final_performance(matrix: Matrix) -> float:
     return fmean(matrix[-1])
 
 
-def stage_name(stage: int, tasks: int, cycles: int) -> str:
-    """Name a stage, after the word `task`. Cycles count from 0, as tasks do."""
-    return f"{stage % tasks}, cycle {stage // tasks}" if cycles > 1 else str(stage)
-
-
-def mean_over_tasks(task_means: Sequence[float | None], cycles: int = 1) -> float | Undefined:
+def mean_over_tasks(
+    task_means: Sequence[float | None], names: Sequence[Any] = ()
+) -> float | Undefined:
     """The mean of a figure that each stage has only if a training episode lay within it."""
     known = [mean for mean in task_means if mean is not None]
     if len(known) < len(task_means):
-        task = stage_name(task_means.index(None), len(task_means) // cycles, cycles)
+        task = (names or range(len(task_means)))[task_means.index(None)]
         return Undefined(f"no training episode lay within task {task}")
     return fmean(known)
 
@@ -99,15 +96,15 @@ def curve_area(
 
 
 def forward_transfer(
-    areas: Sequence[float | None], reference: Sequence[float]
+    areas: Sequence[float | None], reference: Sequence[float], names: Sequence[Any] = ()
 ) -> float | Undefined:
     """The mean share of the room above the reference that each area gains."""
     gains: list[float | None] = []
-    for task, (area, base) in enumerate(zip(areas, reference, strict=True)):
+    for task, area, base in zip(names or range(len(areas)), areas, reference, strict=True):
         if base > HIGHEST_REFERENCE_AREA:
             return Undefined(f"the reference area of task {task}, {base:.3f}, is too near 1")
         gains.append(None if area is None else (area - base) / (1 - base))
-    return mean_over_tasks(gains)
+    return mean_over_tasks(gains, names)
 
 
 def runtime_score(seconds: float) -> float:

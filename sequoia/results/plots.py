@@ -55,7 +55,7 @@ def learning_curves(results: MeasuredRun) -> Figure:
     for stage, curve in enumerate(stage_curves(results)):
         task = stage % count
         color = colormaps["tab10"](task) if named else shades.cmap(task / (count - 1))
-        label = f"task {task}" if stage == task else None
+        label = f"task {results.task_order[task]}" if stage == task else None
         axes.plot(curve.steps, curve.mean_returns, color=color, label=label, linewidth=1)
         # Long episodes end together, so some points stand for far more of them than others.
         areas = 2 + 40 * np.array(curve.episodes) / max(curve.episodes, default=1)
@@ -65,7 +65,8 @@ def learning_curves(results: MeasuredRun) -> Figure:
         for start in (results.task_starts or [])[1:]:
             axes.axvline(start, color="0.7", linestyle=":", zorder=0)
     else:
-        bar = _add_colorbar(figure, shades, label="task", ticks=MaxNLocator(integer=True))
+        label = "task" if results.task_order == list(range(count)) else "task position"
+        bar = _add_colorbar(figure, shades, label=label, ticks=MaxNLocator(integer=True))
     if not any(curve.steps for curve in results.training_curves):
         axes.text(0.5, 0.5, "No training episode ended", ha="center", transform=axes.transAxes)
 
@@ -113,7 +114,7 @@ def task_matrix(results: MeasuredRun) -> Figure:
                 Rectangle(corner, 1, 1, fill=False, edgecolor="tab:red", linewidth=2, clip_on=False)
             )
     every = -(-width // _MOST_NAMED_TASKS)
-    axes.set_xticks(range(0, width, every))
+    axes.set_xticks(range(0, width, every), map(str, results.task_order[::every]))
     named_rows = range(0, height, max(every, -(-height // _MOST_WRITTEN_ROWS)) if height > 2 else 1)
     axes.set_yticks(named_rows, [list(rows)[row] for row in named_rows])
     keys = ["outlined: the task just trained"] if axes.patches else []
@@ -146,7 +147,8 @@ def _lay_out(figure: Figure, above: float, bar: Axes | None) -> None:
 
 def task_scores(results: MeasuredRun) -> Figure:
     """Plot each task's test score through training, in a panel of its own."""
-    tests, scale = _scores_through_training(results), Scale(results)
+    rows_after_fits = [results.initial_scores, *results.objective_matrix]
+    tests, scale = _by_step(results, rows_after_fits, results.periodic_scores), Scale(results)
     scores = np.array([scale.partial_row(row) for row in tests.values()], dtype=float)
     periods, total, count = training_periods(results), total_steps(results), scores.shape[1]
     every = math.ceil(count / _MOST_PANELS)
@@ -170,7 +172,8 @@ def task_scores(results: MeasuredRun) -> Figure:
         known = ~np.isnan(scores[:, task])
         points = np.array(list(tests))[known], scores[known, task]
         axes.plot(*points, marker=dot, ms=3, lw=1.3, clip_on=False, zorder=3)
-        axes.text(0, 1.03, f"task {task}", transform=axes.transAxes, va="bottom", size=9)
+        name = f"task {results.task_order[task]}"
+        axes.text(0, 1.03, name, transform=axes.transAxes, va="bottom", size=9)
         if has_ends:
             axes.hlines([0, 1], 0, total, color="0.8", linewidth=0.6)
         is_lowest = place % rows == rows - 1 or task == tasks[-1]
@@ -182,9 +185,7 @@ def task_scores(results: MeasuredRun) -> Figure:
     if not results.periodic_steps:
         caption += "; eval_every adds more tests"
     figure.supxlabel(f"training steps ({caption})", size=10)
-    raw = mean_score_name(results.score, "test")
-    unit = "test score (random 0, solved 1)" if scale.is_normalized else raw
-    figure.supylabel(unit, size=10, x=0.1 / figure.get_figwidth())
+    figure.supylabel(_test_unit(results, scale), size=10, x=0.1 / figure.get_figwidth())
     numbers = numbers_width([panels[0].yaxis])
     left = max(1, EDGE + LINE + numbers)
     set_margins(figure, left=left, right=0.3, above=above + LINE, below=0.7)
@@ -223,14 +224,46 @@ def plasticity(results: MeasuredRun) -> Figure | None:
     return figure
 
 
-def _scores_through_training(results: MeasuredRun) -> dict[float, list[Any]]:
-    """Return each task's mean test score at every step that has a test, in order of step."""
-    matrix, periods = results.objective_matrix, training_periods(results)
-    fit_ends = [end for _, end in periods] if periods and matrix[1:] else [total_steps(results)]
-    tests: dict[float, list[Any]] = {0: results.initial_scores}
-    tests.update(zip(results.periodic_steps, results.periodic_scores, strict=True))
+def held_out(results: MeasuredRun) -> Figure | None:
+    """Plot the held-out tasks' test scores through training; None with no such tasks."""
+    if not results.test_tasks:
+        return None
+    scale = Scale(results, held_out=True)
+    tests = _by_step(results, results.held_out_scores, results.periodic_held_out_scores)
+    known = {step: scale.row(row) for step, row in tests.items() if None not in row}
+    steps, scores = list(known), np.array(list(known.values()))
+    figure, above = titled_figure(results, 9, 4.2)
+    axes, dot = figure.add_subplot(), "o" if len(steps) <= _MOST_DOTS else ""
+    named = len(results.test_tasks) <= _MOST_NAMED_TASKS
+    for task, curve in enumerate(scores.T):
+        color = colormaps["tab10"](task) if named else "0.8"
+        label = f"task {task}" if named else None if task else "each task"
+        axes.plot(steps, curve, color=color, label=label, lw=1, marker=dot, ms=3, clip_on=False)
+    if scores.shape[1] > 1:
+        axes.plot(steps, scores.mean(1), "k", label="mean", lw=2, marker=dot, ms=4, clip_on=False)
+    figure.legend(loc="center right", frameon=False, title="held out")
+    axes.set(xlim=(0, total_steps(results)), xlabel="training steps")
+    axes.set_ylabel(_test_unit(results, scale))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    _lay_out(figure, above, None)
+    return figure
+
+
+def _test_unit(results: MeasuredRun, scale: Scale) -> str:
+    raw = mean_score_name(results.score, "test")
+    return "test score (random 0, solved 1)" if scale.is_normalized else raw
+
+
+def _by_step(
+    results: MeasuredRun, rows: list[list[Any]], periodic: list[list[float]]
+) -> dict[float, list[Any]]:
+    """Return the `rows` from before and after the `fit` calls and the `periodic` ones, by step."""
+    periods = training_periods(results)
+    fit_ends = [end for _, end in periods] if periods and rows[2:] else [total_steps(results)]
+    tests: dict[float, list[Any]] = dict(zip(results.periodic_steps, periodic, strict=True))
     # At a step that has both, the test after `fit` is the one that the metrics use.
-    tests.update(zip(fit_ends, matrix, strict=True))
+    tests.update(zip([0, *fit_ends], rows, strict=True))
     return dict(sorted(tests.items()))
 
 

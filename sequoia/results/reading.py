@@ -14,7 +14,7 @@ from sequoia.config.setting_options import MOST_TASKS, Score
 from sequoia.core.errors import UsageError, shown
 from sequoia.results.fingerprints import Fingerprints
 from sequoia.results.measures import MeasuredRun
-from sequoia.results.records import stage_tasks, tested_after, total_steps
+from sequoia.results.records import keeps_reference, stage_tasks, tested_after, total_steps
 
 _Run = TypeVar("_Run", bound=MeasuredRun)
 # What the metrics, the summary and the plots take from `config`.
@@ -56,6 +56,8 @@ def read_results(results_class: type[_Run], content: dict[str, Any]) -> _Run:
         results = read_record(results_class, implied | content | {"train_log": []})
     _check_training(results)
     _check_tests(results)
+    _check_order(results, is_stored=bool(content.get("task_order")))
+    _check_held_out(results)
     _check_benchmark(results)
     try:
         is_finite = all(math.isfinite(value or 0) for value in results.metrics.values())
@@ -129,12 +131,13 @@ def _check_tests(results: MeasuredRun) -> None:
         episodes |= {len(each) for task, each in enumerate(test) if each or task in due}
     _require(len(episodes) == 1 and 0 not in episodes, "test_returns lacks some episodes")
     if results.score == "success":
-        scores = {each for test in tests for task in test for each in task}
+        scores = {x for test in [*tests, *results.held_out_returns] for task in test for x in task}
         _require(scores <= {0, 1}, "test_returns must be 0 or 1 where the score is success")
         curves = [curve.mean_returns for curve in results.training_curves]
         for name, rows in (
             ("training_curves", curves),
             ("periodic_scores", results.periodic_scores),
+            ("periodic_held_out_scores", results.periodic_held_out_scores),
         ):
             _require(
                 # A running mean may round past its bounds.
@@ -156,6 +159,35 @@ def _check_tests(results: MeasuredRun) -> None:
     )
 
 
+def _check_order(results: MeasuredRun, *, is_stored: bool) -> None:
+    listed, given = list(range(len(results.tasks))), results.config["setting"].get("task_order")
+    _require(sorted(results.task_order) == listed, "task_order must name each task once")
+    _require(
+        is_stored if given == "shuffled" else results.task_order == (given or listed),
+        "task_order is not that of config.setting.task_order",
+    )
+
+
+def _check_held_out(results: MeasuredRun) -> None:
+    count, given = len(results.test_tasks), results.config["setting"].get("test_tasks")
+    is_benchmarks = given is None and results.benchmark is not None
+    _require(
+        is_benchmarks or results.test_tasks == (given or []),
+        "test_tasks are not config.setting.test_tasks",
+    )
+    episodes = len(results.test_returns[0][0])
+    due = [[episodes * all(test)] * count for test in results.test_returns if count]
+    _require(
+        [list(map(len, test)) for test in results.held_out_returns] == due,
+        f"held_out_returns must have {episodes} episodes of {count} tasks for each full test",
+    )
+    _require(
+        list(map(len, results.periodic_held_out_scores))
+        == [count for _ in results.periodic_steps if count],
+        f"periodic_held_out_scores must have {count} scores for each of periodic_steps",
+    )
+
+
 def _check_benchmark(results: MeasuredRun) -> None:
     benchmark, count = results.benchmark, len(results.training_curves)
     if benchmark is None:
@@ -165,14 +197,22 @@ def _check_benchmark(results: MeasuredRun) -> None:
         "benchmark.presets must be tuned, untuned, overridden or none, "
         f"not {shown(benchmark.presets)}",
     )
-    random, solved = benchmark.random_scores, benchmark.solved_scores
-    if random is not None or solved is not None:
-        random, solved = random or [], solved or []
-        _require(
-            len(random) == len(solved) == count and not any(map(operator.eq, random, solved)),
-            f"benchmark must have a random and a different solved score for all {count} tasks",
-        )
-    if benchmark.reference_auc is not None and not benchmark.modified:
+    for random, solved, due, kind in (
+        (benchmark.random_scores, benchmark.solved_scores, count, "tasks"),
+        (
+            benchmark.test_random_scores,
+            benchmark.test_solved_scores,
+            len(results.test_tasks),
+            "test_tasks",
+        ),
+    ):
+        if random is not None or solved is not None:
+            random, solved = random or [], solved or []
+            _require(
+                len(random) == len(solved) == due and not any(map(operator.eq, random, solved)),
+                f"benchmark must have a random and a different solved score for all {due} {kind}",
+            )
+    if benchmark.reference_auc is not None and keeps_reference(benchmark.modified):
         _require(
             len(benchmark.reference_auc) == count,
             f"benchmark.reference_auc must have an area for all {count} tasks",
@@ -187,11 +227,12 @@ def check_consistency(results: MeasuredRun) -> None:
 
 def check_stored_means(results: MeasuredRun, content: dict[str, Any]) -> None:
     """Refuse a file whose mean test scores are not those of its episodes."""
-    for name in ("initial_scores", "objective_matrix"):
+    for name in ("initial_scores", "objective_matrix", "held_out_scores"):
         own = np.array(getattr(results, name), dtype=float)
         stored = np.array(content.get(name, own), dtype=float)
         if stored.shape != own.shape or not np.allclose(stored, own, equal_nan=True):
-            raise UsageError(f"These results contradict themselves: {name} is not of test_returns.")
+            source = "held_out_returns" if name == "held_out_scores" else "test_returns"
+            raise UsageError(f"These results contradict themselves: {name} is not of {source}.")
 
 
 def _given(results: MeasuredRun, option: str) -> int | None:

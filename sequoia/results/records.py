@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from sequoia.results.fingerprints import Fingerprints
-from sequoia.results.metrics import Undefined, stage_name
+from sequoia.results.metrics import Undefined
 
 Period = tuple[float, float]
 
@@ -44,6 +44,29 @@ class BenchmarkRecord:
     reference_auc: list[float] | None
     #: The Method's presets: `tuned` on this benchmark, `untuned`, `overridden` or `none`.
     presets: str
+    #: The held-out tasks' scores that normalise to 0 and to 1, if it has them.
+    test_random_scores: list[float] | None = None
+    test_solved_scores: list[float] | None = None
+
+    def in_order(self, order: Sequence[int]) -> "BenchmarkRecord":
+        """Return it with the constants of task `order[0]` first, and so on."""
+        moved: dict[str, Any] = {
+            name: [values[task] for task in order]
+            for name in ("random_scores", "solved_scores", "reference_auc")
+            if (values := getattr(self, name)) and len(values) == len(order)
+        }
+        return replace(self, **moved)
+
+
+def keeps_reference(modified: Sequence[str]) -> bool:
+    """Tell whether a benchmark's tasks are learned from scratch alike with these overridden."""
+    return {*modified} <= {"task_order", "test_tasks"}
+
+
+def by_number(by_place: Sequence[Any], order: Sequence[int]) -> list[Any]:
+    """Sort values from the order of training into that of the tasks' numbers, cycle by cycle."""
+    places = sorted(range(len(order)), key=order.__getitem__)
+    return [by_place[at + place] for at in range(0, len(by_place), len(order)) for place in places]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +86,12 @@ class RunRecord:
     task_starts: list[int] | None
     #: `smooth`, `stepwise` or `drawn`.
     task_change: str = "stepwise"
+    #: The number of each task, as it was listed. All else that goes by task is in this order.
+    task_order: list[int] = field(default_factory=list, repr=False)
+    #: The tasks that were only tested, and their part of `test_returns` and of `periodic_scores`.
+    test_tasks: list[Any] = field(default_factory=list, repr=False)
+    held_out_returns: list[list[list[float]]] = field(default_factory=list, repr=False)
+    periodic_held_out_scores: list[list[float]] = field(default_factory=list, repr=False)
     benchmark: BenchmarkRecord | None = None
     #: The steps of the `eval_every` grid, and each task's mean test score at each.
     periodic_steps: list[int] = field(default_factory=list, repr=False)
@@ -82,6 +111,10 @@ class RunRecord:
     fingerprints: Fingerprints | None = field(default=None, compare=False, repr=False)
     #: The lines of train_log.jsonl. They are no part of the JSON form.
     train_log: list[dict[str, Any]] = field(default_factory=list, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.task_order:
+            object.__setattr__(self, "task_order", list(range(len(self.tasks))))
 
     @property
     def score(self) -> str:
@@ -116,6 +149,13 @@ def stage_tasks(results: RunRecord) -> list[int]:
     return list(range(len(results.training_curves))) * results.cycles
 
 
+def stage_names(results: RunRecord) -> list[str]:
+    """Name each stage, after the word `task`. Cycles count from 0, as tasks do."""
+    if results.cycles == 1:
+        return list(map(str, results.task_order))
+    return [f"{task}, cycle {at}" for at in range(results.cycles) for task in results.task_order]
+
+
 def training_periods(results: RunRecord) -> list[Period] | None:
     """Return the steps between which each stage trained; None where tasks are drawn.
 
@@ -143,7 +183,7 @@ def closing_points(results: RunRecord, periods: list[Period]) -> list[int] | Und
     points = [points_within(results, period) for period in periods]
     for stage, within in enumerate(points):
         if not within:
-            task = stage_name(stage, len(results.training_curves), results.cycles)
+            task = stage_names(results)[stage]
             return Undefined(f"no test of the eval_every grid fell within task {task}")
     return [within[-1] for within in points]
 

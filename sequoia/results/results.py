@@ -27,12 +27,13 @@ FORMAT_VERSION = 1
 CONFIG, RESULTS, LOG = "config.json", "results.json", "train_log.jsonl"
 GRID, FAILURE, SWEEP = "grid.json", "failure.json", "sweep.json"
 #: Every name that `Results.make_plots` can return.
-PLOT_NAMES = ("learning_curves", "task_matrix", "task_scores", "plasticity")
+PLOT_NAMES = ("learning_curves", "task_matrix", "task_scores", "plasticity", "held_out")
 # results.json holds these for its readers. `from_json` computes them anew.
 _DERIVED = (
     "objective",
     "objective_matrix",
     "initial_scores",
+    "held_out_scores",
     "is_normalized",
     "metrics",
     "undefined_metrics",
@@ -63,6 +64,7 @@ class Results(MeasuredRun):
             "task_matrix": plots.task_matrix(self),
             "task_scores": plots.task_scores(self),
             "plasticity": plots.plasticity(self),
+            "held_out": plots.held_out(self),
         }
         return {name: figure for name, figure in figures.items() if figure is not None}
 
@@ -125,9 +127,14 @@ def load_results(folder: str | Path) -> Results:
     return results
 
 
+def _missing_plots(folder: Path, *, has_held_out: bool) -> list[str]:
+    names = [name for name in PLOT_NAMES if has_held_out or name != "held_out"]
+    return [name for name in names if not (folder / f"{name}.png").exists()]
+
+
 def write_plots(folder: Path, results: Results) -> None:
     """Write those of a run's plots that its folder lacks."""
-    if all((folder / f"{name}.png").exists() for name in PLOT_NAMES):
+    if not _missing_plots(folder, has_held_out=bool(results.test_tasks)):
         return
     from sequoia.results.plots import png_of
 
@@ -152,13 +159,14 @@ def serve_plots(connection: Connection) -> None:
 
 def restore_plots(folder: Path, read: Callable[[], Results]) -> None:
     """Make the plots that a finished run has lost, as to a full disk. Its scores matter more."""
-    missing = [name for name in PLOT_NAMES if not (folder / f"{name}.png").exists()]
-    if not missing:
+    if not _missing_plots(folder, has_held_out=True):
         return
-    from sequoia.results.plots import plasticity
-
     try:
         results = read()
+        if not (missing := _missing_plots(folder, has_held_out=bool(results.test_tasks))):
+            return
+        from sequoia.results.plots import plasticity
+
         if missing != ["plasticity"] or plasticity(results) is not None:
             write_plots(folder, results)
     except (OSError, UsageError) as error:

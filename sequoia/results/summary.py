@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.table import Table
 
 from sequoia.core.errors import printable
-from sequoia.results.measures import MeasuredRun
-from sequoia.results.metrics import stage_name
+from sequoia.results.measures import MeasuredRun, Scale
+from sequoia.results.records import stage_names
 
 _MOST_TASK_COLUMNS = 8
 # ASCII, which a file or terminal in any encoding can hold.
@@ -67,8 +67,7 @@ def title_of(results: MeasuredRun) -> str:
 def labelled_rows(results: MeasuredRun) -> dict[str, list[Any]]:
     """Return the untrained scores and the task matrix, under each row's name."""
     matrix = results.objective_matrix
-    stages = (stage_name(stage, len(matrix[0]), results.cycles) for stage in range(len(matrix)))
-    names = [f"after task {stage}" for stage in stages] if matrix[1:] else ["trained"]
+    names = [f"after task {stage}" for stage in stage_names(results)] if matrix[1:] else ["trained"]
     return {"untrained": results.initial_scores, **dict(zip(names, matrix, strict=True))}
 
 
@@ -92,6 +91,8 @@ def summary_text(results: MeasuredRun) -> str:
     console = plain_console(text)
     console.print(title_of(results), soft_wrap=True)
     console.print(_score_table(results))
+    if results.test_tasks:
+        console.print(_held_out_table(results))
 
     for line in [
         *_metric_lines(results),
@@ -116,18 +117,22 @@ def _metric_lines(results: MeasuredRun) -> Iterator[str]:
     reasons, raw_decimals = results.undefined_metrics, decimals_for(results)
     for name, value in results.metrics.items():
         decimals = 3 if results.is_normalized or name == "dormant_share" else raw_decimals
+        is_raw = name == "generalization" and not Scale(results, held_out=True).is_normalized
+        decimals = raw_decimals if is_raw else decimals
         figure = f"{'-':>9}  ({reasons[name]})" if value is None else f"{value:z9.{decimals}f}"
         if name == "forgetting" and value is not None and len(results.test_returns) == 2:
             figure += "  (this and the next two are from the eval_every grid)"
         if name == "forward_transfer" and value is not None:
             figure += "  (of training episodes, against PPO from scratch)"
+        if is_raw and results.is_normalized:
+            figure += f"  (a {raw_unit(results.score)}: the held-out tasks have no constants)"
         yield f"{name:<27}{figure}"
 
 
 def _score_table(results: MeasuredRun) -> Table:
     rows, matrix = labelled_rows(results), results.objective_matrix
     if len(matrix[0]) <= _MOST_TASK_COLUMNS:
-        header = [*(f"task {task}" for task in range(len(matrix[0]))), "mean"]
+        header = [*(f"task {task}" for task in results.task_order), "mean"]
         rows = {name: [*row, None if None in row else fmean(row)] for name, row in rows.items()}
     else:
         # The whole matrix would not fit a terminal, so each task gets a line.
@@ -137,9 +142,23 @@ def _score_table(results: MeasuredRun) -> Table:
             columns["just trained"] = [row[task] for task, row in enumerate(last_cycle)]
         columns["final"] = matrix[-1]
         header = list(columns)
-        by_task = zip(*columns.values(), strict=True)
-        rows = {f"task {task}": list(scores) for task, scores in enumerate(by_task)}
+        by_task = zip(results.task_order, *columns.values(), strict=True)
+        rows = {f"task {task}": scores for task, *scores in by_task}
+    return _table(results, header, rows)
 
+
+def _held_out_table(results: MeasuredRun) -> Table:
+    tests = dict(zip(labelled_rows(results), results.held_out_scores, strict=True))
+    names = [*(f"held out {task}" for task in range(len(results.test_tasks))), "mean"]
+    rows = {name: [*row, fmean(row)] for name, row in tests.items() if None not in row}
+    if max(len(results.tasks), len(results.test_tasks)) <= _MOST_TASK_COLUMNS:
+        return _table(results, names, rows)
+    first, *_, last = rows.values()
+    by_task = zip(names, first, last, strict=True)
+    return _table(results, ["untrained", "final"], {name: scores for name, *scores in by_task})
+
+
+def _table(results: MeasuredRun, header: list[str], rows: dict[str, list[Any]]) -> Table:
     decimals = decimals_for(results)
     table = Table(mean_score_name(results.score, "test"), box=PLAIN_RULE, pad_edge=False)
     for name in header:

@@ -45,6 +45,9 @@ class Scenario(Protocol):
     seed: int
     device: torch.device
     eval_every: int | None
+    #: The number of the task that has each label.
+    task_order: Sequence[int]
+    nb_held_out: int
     versions: dict[str, str]
     capturer: Capturer
     train_budget: StepBudget
@@ -68,7 +71,10 @@ class Scenario(Protocol):
         """Have the Method train on what is left of the phase."""
 
     def test(self, tasks: Sequence[int] | None) -> tuple[list[list[float]], int]:
-        """Test these tasks, or all. Return each task's scores, if any, and the steps taken."""
+        """Test these tasks, or all. Return each task's scores, if any, and the steps taken.
+
+        The held-out tasks' come last.
+        """
 
     def steps_taken(self) -> int:
         """Return the training steps that the Method has had so far."""
@@ -184,8 +190,17 @@ class Run(BudgetListener):
         self._tell("on_stage", "Testing")
         returns, steps = self._scenario.test(tasks)
         self._measured.add_test(self._scenario.steps_taken(), returns, steps)
-        self._tell("on_test", *self._measured.tests[-1])
+        tests, held_out_tests = self._split(self._measured.tests[-1:])
+        self._tell("on_test", *tests[0])
+        for test in held_out_tests:
+            self._tell("on_held_out_test", *test)
         return returns
+
+    def _split(self, tests: list[Any]) -> tuple[list[Any], list[Any]]:
+        """Return the tests' scores on the trained tasks, and on any held-out ones."""
+        count = -self._scenario.nb_held_out or None
+        held_out = [(at, row[count:]) for at, row in tests if count and None not in row[count:]]
+        return [(at, row[:count]) for at, row in tests], held_out
 
     def _resume(self, state: dict[str, Any]) -> None:
         """Load a state, and finish the phase that it was saved in."""
@@ -214,7 +229,8 @@ class Run(BudgetListener):
         measured.log = list(self._keeper.saved_log)
         self._start_monitors()
         self._tell(
-            "on_resume", History(steps, self._capturer.seconds, measured.log, measured.tests)
+            "on_resume",
+            History(steps, self._capturer.seconds, measured.log, *self._split(measured.tests)),
         )
         if inside_fit:
             self._announce_training()
@@ -272,8 +288,8 @@ class Run(BudgetListener):
         return self._scenario.phases[self._fit_number]
 
     def _announce_training(self) -> None:
-        task = self._phase.task
-        self._tell("on_stage", "Training" if task is None else f"Training task {task}")
+        task, order = self._phase.task, self._scenario.task_order
+        self._tell("on_stage", "Training" if task is None else f"Training task {order[task]}")
 
     def _tell(self, event: str, *arguments: Any) -> None:
         for monitor in self._listening:

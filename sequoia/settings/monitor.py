@@ -1,7 +1,7 @@
 """How a caller follows a run. Methods never see it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sequoia.results import Results
@@ -16,6 +16,8 @@ class History:
     log: list[dict[str, Any]]
     #: The arguments of each `on_test`.
     tests: list[tuple[int, list[float | None]]]
+    #: The same for `on_held_out_test`.
+    held_out_tests: list[tuple[int, list[float]]] = field(default_factory=list)
 
 
 class Monitor:
@@ -44,6 +46,9 @@ class Monitor:
 
     def on_test(self, env_steps: int, scores: list[Any]) -> None:
         """After so many training steps, each task's mean test return was this; None if untested."""
+
+    def on_held_out_test(self, env_steps: int, scores: list[float]) -> None:
+        """The same for the held-out tasks. It follows the `on_test` of a test of all tasks."""
 
     def on_end(self, results: Results | None) -> None:
         """The run is over. `results` is None if it failed or was stopped."""

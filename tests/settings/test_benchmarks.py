@@ -24,6 +24,7 @@ PINNED = {
     "pendulum-sensors-v1": "1329132265ae808a",
     "grid-10-v1": "26869fe5f1459afa",
     "grid-100-v1": "6ce8fcc30f8af01d",
+    "grid-100-v2": "27cd6f33a5f64aae",
     "cartpole-offsets-v1": "31459c42b6354254",
     "cartpole-physics-v1": "e0f8c6c69c9bc5f0",
 }
@@ -72,7 +73,7 @@ def test_published_benchmarks_never_change():
     assert fingerprints == PINNED | ON_SUITES
 
 
-@pytest.mark.parametrize("name", sorted(set(PINNED) - {"grid-100-v1"}))
+@pytest.mark.parametrize("name", sorted(set(PINNED) - {"grid-100-v1", "grid-100-v2"}))
 def test_the_stored_certificate_is_of_todays_definition_and_presets(name, capsys):
     certificate = read_benchmark(name).valid_certificate
     options = plan(benchmark=name).config["method"]["options"]
@@ -127,7 +128,7 @@ def test_each_has_a_valid_preset_for_ppo_and_every_strategy_with_something_to_tu
             (METHODS if key in methods else STRATEGIES).find(key).HParams(**options)
 
 
-@pytest.mark.parametrize("name", sorted(set(PINNED) - {"grid-100-v1"}))
+@pytest.mark.parametrize("name", sorted(set(PINNED) - {"grid-100-v1", "grid-100-v2"}))
 def test_a_random_policy_normalises_to_zero(name):
     setting = IncrementalRLSetting(
         benchmark=name, train_steps_per_task=64, test_episodes_per_task=300, nb_tasks=2

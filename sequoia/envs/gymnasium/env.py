@@ -30,7 +30,7 @@ from sequoia.envs.gymnasium.sequence import (
     survey,
 )
 from sequoia.envs.gymnasium.task_env import TaskEnvRecipe
-from sequoia.envs.gymnasium.task_keys import probe, read_arguments, read_keys
+from sequoia.envs.gymnasium.task_keys import default_values, probe, read_arguments, read_keys
 from sequoia.envs.gymnasium.vector import BatchedVectorEnv
 from sequoia.envs.native import NATIVE_ENVS
 from sequoia.envs.scores import FirstEpisodes
@@ -323,6 +323,13 @@ class GymnasiumFamily(EnvFamily):
             raise UsageError(f"Task {index} must map attributes to values, not be {shown(given)}.")
         base = self._bases[min(index, len(self._bases) - 1)]
         return read_keys(base, given, index) if given else {}
+
+    def with_defaults(self, tasks: list[Any]) -> list[Any]:
+        keys = {key: None for task in tasks if not callable(task) for key in task}
+        defaults = {base: default_values(base, keys) for base in dict.fromkeys(self._bases)}
+        bases = self._bases if self._is_list else self._bases * len(tasks)
+        pairs = zip(bases, tasks, strict=True)
+        return [task if callable(task) else defaults[base] | task for base, task in pairs]
 
     def with_tasks(self, tasks: list[Any], change: TaskChange) -> "GymnasiumFamily":
         if self._is_list and len(tasks) != len(self._bases):

@@ -4,7 +4,7 @@ import inspect
 import json
 import numbers
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -92,6 +92,18 @@ def read_keys(constructor: Constructor, given: Mapping[str, Any], index: int) ->
             else:
                 task[name] = read_like(present, value, label)
     return task
+
+
+def default_values(constructor: Constructor, keys: Iterable[str]) -> dict[str, Any]:
+    """Return the value that each of `keys` has where a task leaves it out, if that is known."""
+    if not keys or constructor.lacking():
+        return {}
+    with probe(constructor) as env:
+        attributes, signature = OwnAttributes(env), signature_with(constructor.signature(), env)
+        known = {name: each.default for name, each in signature.parameters.items()}
+        known |= {**(env.spec.kwargs if env.spec else {}), **constructor.arguments}
+        known |= {key: attributes.get(key) for key in keys if attributes.can_set(key)}
+    return {key: known[key] for key in keys if key in known}
 
 
 def _resolve(

@@ -31,6 +31,7 @@ from sequoia.experiments.grid.options import SETTING_OPTIONS
 from sequoia.experiments.grid.runs import GridRun, MethodFactory, build_method
 from sequoia.settings import RLSetting
 from sequoia.settings.benchmarks import read_benchmark
+from sequoia.settings.held_out import datasets_in
 from sequoia.settings.monitor import Monitor
 from sequoia.settings.rl.plan import plan_run
 
@@ -108,7 +109,8 @@ def plan_pair(choice: SettingChoice, make: MethodFactory) -> GridRun:
     plan = plan_run(setting, method)
     _check_accepted(setting, method)
     dataset = setting.resolved_dataset
-    ids = dataset if isinstance(dataset, tuple) else (dataset,)
+    ids = [*dataset] if isinstance(dataset, tuple) else [dataset]
+    ids += datasets_in(setting.resolved_test_tasks)
     return GridRun(
         folder="",
         # With `auto`, a machine of another kind would train another run.

@@ -172,7 +172,8 @@ def _brief(setting_class: type[RLSetting], method: Method, given: dict[str, Any]
             full = replace(full, train_task_schedule=[full.schedule.tasks[0]] * 2)
             given = {name: each for name, each in given.items() if name != "train_task_schedule"}
         tasks = full.train_task_schedule
-        is_sampled = tasks is None and not isinstance(full.dataset, tuple)
+        is_listed = isinstance(full.dataset, tuple) or isinstance(full.task_order, tuple)
+        is_sampled = tasks is None and not is_listed
         nb_tasks = min(2, len(full.schedule.tasks)) if is_sampled else len(full.schedule.tasks)
         batch_size = full.batch_size or method.preferred_batch_size
         brief: dict[str, Any] = {

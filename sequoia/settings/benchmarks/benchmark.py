@@ -19,6 +19,7 @@ from sequoia.envs.registry import family_of, read_dataset, read_dataset_kwargs
 from sequoia.envs.suites import extras_of
 from sequoia.envs.tasks import split_schedule
 from sequoia.settings.benchmarks.on_suites import ON_SUITES
+from sequoia.settings.held_out import datasets_in, hold_out, read_test_tasks
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -34,6 +35,7 @@ class Benchmark(Options):
     dataset: Any = option(None, "As a Setting's.")
     dataset_kwargs: Any = option(None, "As a Setting's.")
     tasks: Any = option(None, "A list with each task's attributes.")
+    test_tasks: Any = option(None, "As a Setting's.")
     train_steps_per_task: int = option(DEFAULT_STEPS_PER_TASK, "As a Setting's.", at_least=1)
     cycles: int = option(1, "Passes through the tasks.", at_least=1, at_most=MOST_TASKS)
     full_test_every: int = option(1, "As a Setting's.", at_least=1, at_most=MOST_TASKS)
@@ -43,6 +45,10 @@ class Benchmark(Options):
         None, "A random policy's mean score, which normalises to 0: one, or one for each task."
     )
     solved_score: tuple[float, ...] | None = option(None, "The score that normalises to 1.")
+    test_random_score: tuple[float, ...] | None = option(
+        None, "The random_score of test_tasks. Unset: the tasks', if they all share one."
+    )
+    test_solved_score: tuple[float, ...] | None = option(None, "Likewise, their solved_score.")
     measures: Literal["retention", "plasticity"] = option(
         "retention", "The certificate that it is meant to earn."
     )
@@ -64,6 +70,7 @@ class Benchmark(Options):
             raise UsageError("A benchmark needs a name and a dataset.")
         self._set("source", self.name)
         self._set("dataset_kwargs", read_dataset_kwargs(self.dataset_kwargs))
+        self._set("test_tasks", tuple(read_test_tasks(self.test_tasks) or ()) or None)
         if self.name in ON_SUITES:
             # These are written as they would be read, so that they can be listed with no extra.
             self._set("tasks", tuple(self._given_tasks()))
@@ -72,6 +79,7 @@ class Benchmark(Options):
         self._read_scores()
         self._read_published()
         self._read_presets()
+        self._check_test_scores()
 
     def __repr__(self) -> str:
         return f"<Benchmark {self.name}>"
@@ -82,7 +90,8 @@ class Benchmark(Options):
     @property
     def fingerprint(self) -> str:
         """A digest of everything that a score depends on."""
-        if not (objects := _objects_in([self.dataset, self.dataset_kwargs, self.tasks])):
+        parts = [self.dataset, self.dataset_kwargs, self.tasks, self.test_tasks]
+        if not (objects := _objects_in(parts)):
             return self.config_fingerprint
 
         def attempt(state: State) -> str:
@@ -103,6 +112,9 @@ class Benchmark(Options):
             fixed += [self.cycles, self.score]
         if self.dataset_kwargs is not None:
             fixed.append({"dataset_kwargs": self.dataset_kwargs})
+        if self.test_tasks:
+            scores = [self.test_random_score, self.test_solved_score]
+            fixed.append({"test_tasks": self.test_tasks, "scores": scores})
         text = json.dumps(as_json(fixed), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -118,7 +130,24 @@ class Benchmark(Options):
     @property
     def extras(self) -> list[str]:
         """The extras that must be installed to run it."""
-        return extras_of(self.dataset)
+        datasets = [self.dataset, *datasets_in(self.test_tasks or ())]
+        return list(dict.fromkeys(extra for each in datasets for extra in extras_of(each)))
+
+    @property
+    def test_scores(self) -> tuple[list[float], list[float]] | None:
+        """The random and the solved score of each held-out task, if both are known."""
+        tasks = self.test_tasks or ()
+        # Another environment has another scale.
+        may_share = not datasets_in(tasks) and not isinstance(self.dataset, tuple)
+
+        def for_each(own: Any, of_trained: Any) -> list[float]:
+            if own is None and may_share and len({*(of_trained or ())}) == 1:
+                own = of_trained[:1]
+            return list(own or ()) * (len(tasks) if len(own or ()) == 1 else 1)
+
+        random = for_each(self.test_random_score, self.random_score)
+        solved = for_each(self.test_solved_score, self.solved_score)
+        return (random, solved) if random and solved else None
 
     def first_environments(self, count: int | None) -> Any:
         """Return the dataset of the first `count` tasks, or of all."""
@@ -146,6 +175,13 @@ class Benchmark(Options):
             # Several environments each keep their own limit.
             limit = family.with_tasks(tasks, "announced").shared_episode_limit
             self._set("max_episode_steps", limit)
+        if self.test_tasks:
+            training = family.with_tasks(tasks, "announced")
+            shared = training.shared_episode_limit, self.score, self.dataset_kwargs
+            held_out = hold_out(
+                self.test_tasks, self.dataset, tasks, training, lambda x: family_of(x, *shared)
+            )
+            self._set("test_tasks", held_out.tasks)
 
     def _given_tasks(self) -> list[Any]:
         if means_unset(self.tasks) and isinstance(self.dataset, tuple):
@@ -197,6 +233,24 @@ class Benchmark(Options):
                 f"not {shown(presets)}."
             )
         self._set("presets", {fold(name): dict(options) for name, options in presets.items()})
+
+    def _check_test_scores(self) -> None:
+        given = {"test_random_score": self.test_random_score}
+        given |= {"test_solved_score": self.test_solved_score}
+        count = len(self.test_tasks or ())
+        for name, scores in given.items():
+            if scores is not None and not (count and self.random_score):
+                raise UsageError(f"{name} needs test_tasks, and a random_score and solved_score.")
+            if scores is not None and len(scores) not in (1, count):
+                raise UsageError(f"{name} has {len(scores)} numbers, for {count} test_tasks.")
+        if any(given.values()) and self.test_scores is None:
+            raise UsageError(f"{self.name} must give both {' and '.join(given)}, or none.")
+        for task, (low, high) in enumerate(zip(*self.test_scores or (), strict=True)):
+            if high <= low:
+                raise UsageError(
+                    f"test_solved_score must be above test_random_score. In task {task} of "
+                    f"test_tasks they are {high:g} and {low:g}."
+                )
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)

@@ -45,6 +45,16 @@ def _grid(count: int) -> Definition:
     }
 
 
+def _grid_with_held_out_maps() -> Definition:
+    held_out = NATIVE_ENVS["Grid-v1"].sample_tasks(120, seed=0)[100:]
+    return _grid(100) | {
+        "description": "The 100 maps of grid-100-v1, and 20 more that are only tested.",
+        "test_tasks": held_out,
+        "test_random_score": [random_return(task) for task in held_out],
+        "full_test_every": 10,
+    }
+
+
 def _cartpole_offsets() -> Definition:
     return {
         "description": "Each task adds a large constant to CartPole's observations.",
@@ -84,6 +94,7 @@ PUBLISHED: dict[str, Callable[[], Definition]] = {
     "pendulum-sensors-v1": _pendulum_sensors,
     "grid-10-v1": partial(_grid, 10),
     "grid-100-v1": partial(_grid, 100),
+    "grid-100-v2": _grid_with_held_out_maps,
     "cartpole-offsets-v1": _cartpole_offsets,
     "cartpole-physics-v1": _cartpole_physics,
     **ON_SUITES,

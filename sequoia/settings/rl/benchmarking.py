@@ -12,7 +12,7 @@ from sequoia.config.names import fold, resolve_keys
 from sequoia.config.options import as_json, option_names, read_option
 from sequoia.config.setting_options import DEFAULT_VALID_PERCENT, TEST_EPISODES
 from sequoia.core.method import Method
-from sequoia.results.records import BenchmarkRecord
+from sequoia.results.records import BenchmarkRecord, keeps_reference
 from sequoia.settings.benchmarks import benchmark_names
 
 if TYPE_CHECKING:
@@ -93,7 +93,8 @@ def record_of(
     benchmark, schedule = setting.benchmark, setting.schedule
     count = len(schedule.tasks)
     steps = schedule.total_steps // len(schedule.starts)
-    has_its_tasks = as_json(schedule.tasks) == as_json(benchmark.tasks[:count])
+    has_its_tasks = as_json(setting.listed_tasks) == as_json(benchmark.tasks[:count])
+    has_its_test_tasks = as_json(setting.resolved_test_tasks) == as_json(benchmark.test_tasks or [])
     limit = (
         setting.family.max_episode_steps
         if benchmark.max_episode_steps
@@ -104,6 +105,8 @@ def record_of(
         "dataset_kwargs": setting.dataset_kwargs is None
         or as_json(setting.dataset_kwargs) == as_json(benchmark.dataset_kwargs),
         "train_task_schedule": has_its_tasks and set(schedule.spans) == {steps},
+        "task_order": setting.task_order in (None, tuple(range(count))),
+        "test_tasks": has_its_test_tasks,
         "nb_tasks": count == len(benchmark.tasks),
         "train_steps_per_task": steps == benchmark.train_steps_per_task,
         "cycles": schedule.cycles == benchmark.cycles,
@@ -119,7 +122,9 @@ def record_of(
     def constants(scores: Any) -> list[float] | None:
         return list(scores[:count]) if constants_hold and scores else None
 
-    certificate = {} if modified else benchmark.valid_certificate or {}
+    of_test_tasks = benchmark.test_scores if constants_hold and has_its_test_tasks else None
+    test_random, test_solved = of_test_tasks or (None, None)
+    certificate = (benchmark.valid_certificate or {}) if keeps_reference(modified) else {}
     # A learning curve lags by an episode of each environment, so its area depends on their number.
     if certificate.get("batch_size", batch_size) != batch_size:
         certificate = {}
@@ -131,4 +136,6 @@ def record_of(
         solved_scores=constants(benchmark.solved_score),
         reference_auc=certificate.get("reference_auc"),
         presets=presets,
+        test_random_scores=test_random,
+        test_solved_scores=test_solved,
     )

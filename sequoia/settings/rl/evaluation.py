@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from sequoia.capture import CaptureError, Capturer
+from sequoia.core.batches import Observations
 from sequoia.core.errors import RunError
 from sequoia.core.method import Method
 from sequoia.core.seeding import RandomStream, derive_seed, seeded_globals, spread_seed
@@ -44,6 +45,8 @@ class Round:
     labels: Tensor
     #: For a part of a native test: the places of its rows in the whole, and the size of that.
     part_of: tuple[Tensor, int] | None = None
+    #: The labels that the Method sees, where they are not those of the rows' tasks.
+    shown: Tensor | None = None
 
     def make(self, family: EnvFamily, scores: FirstEpisodes) -> Any:
         """Build its environments, which are yet to be reset."""
@@ -70,6 +73,7 @@ class CapturedTest:
         self._env = first.make(family, self._scores)
         self._start = copy.deepcopy(self._env.state_dict())
         self._dataset = EnvDataset(self._env)
+        self._shown = None if first.shown is None else first.shown.clone()
 
         self._limit = limit = self._env.max_episode_steps
         # Eager steps gain nothing from going on past the last episode's end.
@@ -88,10 +92,12 @@ class CapturedTest:
         self._env.assign_tasks(round_.labels)
         if round_.part_of is not None:
             self._env.random.rows.copy_(round_.part_of[0])
+        if self._shown is not None and round_.shown is not None:
+            self._shown.copy_(round_.shown)
         self._env.reset()
         # It tells a policy with a memory that an episode begins.
         self._env.done.fill_(True)
-        with self._method._in_test(self._env.observe(), self._env.action_space, self._limit):
+        with self._method._in_test(self._observe(), self._env.action_space, self._limit):
             for calls_left in reversed(range(self._calls)):
                 self._steps()
                 if calls_left and self._scores.are_complete():
@@ -102,9 +108,15 @@ class CapturedTest:
     def forget_capture(self) -> None:
         self._steps = None
 
+    def _observe(self) -> Observations:
+        return _showing(self._shown, self._dataset.observe())
+
     def _step(self) -> None:
-        actions = self._method.get_actions(self._dataset.observe(), self._env.action_space)
-        self._dataset.step(actions)
+        self._dataset.step(self._method.get_actions(self._observe(), self._env.action_space))
+
+
+def _showing(labels: Tensor | None, observations: Observations) -> Observations:
+    return observations if labels is None else replace(observations, task_labels=labels.clone())
 
 
 #: Where an environment has no episode limit, a test episode this long is taken to be endless.
@@ -126,10 +138,12 @@ class Evaluator:
         request: EnvRequest,
         episodes_per_task: int,
         capturer: Capturer,
+        nb_tasks: int | None = None,
     ) -> None:
+        """`nb_tasks` limits it to the first tasks of the request's schedule."""
         self._method, self._family, self._request = method, family, request
         self._episodes_per_task = episodes_per_task
-        self._count = len(request.schedule.tasks) * episodes_per_task
+        self._count = (nb_tasks or len(request.schedule.tasks)) * episodes_per_task
         # Shuffled, or a row's position would be its task label.
         shuffler = torch.Generator().manual_seed(derive_seed(request.seed, "order"))
         order = torch.randperm(self._count, generator=shuffler)
@@ -149,9 +163,16 @@ class Evaluator:
         is_replayed = self._may_capture and "eager" not in self._capturer.backends_used
         return self._capturer.backend if is_replayed else "eager"
 
-    def test(self, tasks: Sequence[int] | None = None) -> tuple[list[list[float]], int]:
-        """Test these tasks, or all. Return each task's returns, if any, and the steps taken."""
+    def test(
+        self, tasks: Sequence[int] | None = None, shown: Tensor | None = None
+    ) -> tuple[list[list[float]], int]:
+        """Test these tasks, or all. Return each task's returns, if any, and the steps taken.
+
+        `shown` has a label to show in each episode, in the place of its task's.
+        """
         rounds = self._full_test() if tasks is None else self._partial_test(tasks)
+        if shown is not None:
+            rounds = [(at, replace(each, shown=shown[at])) for at, each in rounds]
         if self._may_capture:
             try:
                 return self._test_captured(rounds)
@@ -236,6 +257,7 @@ def play(
         for _ in range(limit):
             if before_step is not None:
                 before_step(env, scores)
+            observations = _showing(round_.shown, observations)
             observations, *_ = dataset.step(method.get_actions(observations, env.action_space))
             if scores.are_complete():
                 dataset.raise_if_faulty()

@@ -25,6 +25,7 @@ from sequoia.core.seeding import seeded_globals
 from sequoia.envs.native import NATIVE_ENVS
 from sequoia.envs.native.family import NativeFamily
 from sequoia.results.fingerprints import Fingerprints
+from sequoia.settings.held_out import datasets_in
 
 if TYPE_CHECKING:
     from sequoia.settings.rl.setting import RLSetting
@@ -59,7 +60,8 @@ def fingerprints_of(setting: RLSetting, method: Method | None = None) -> Fingerp
     options |= {
         "benchmark": None,
         "dataset": None,
-        "train_task_schedule": list(setting.schedule.tasks),
+        "train_task_schedule": setting.listed_tasks,
+        "test_tasks": setting.resolved_test_tasks,
     }
     options["dataset_kwargs"] = setting.resolved_dataset_kwargs
     dataset = setting.resolved_dataset
@@ -67,20 +69,29 @@ def fingerprints_of(setting: RLSetting, method: Method | None = None) -> Fingerp
     entries = list(dataset) if isinstance(dataset, tuple) else [dataset]
     arguments = [options["dataset_kwargs"], options["train_task_schedule"]]
     is_native = isinstance(setting.family, NativeFamily)
-    if not (is_native and all(isinstance(each, str) and each in NATIVE_ENVS for each in entries)):
+    if not (is_native and _are_built_in(entries)):
         values["dataset"] = entries
+    environments = {"dataset": entries, "test_tasks": datasets_in(options["test_tasks"])}
+    on_host = [] if is_native else list(entries)
+    if not _are_built_in(environments["test_tasks"]):
+        values["test_tasks"] = options["test_tasks"]
+    if setting.held_out and not isinstance(setting.held_out.family, NativeFamily):
+        on_host += environments["test_tasks"]
+        arguments.append(options["test_tasks"])
 
     with ExitStack() as stack:
-        made = _Made(setting, [] if is_native else entries, stack)
+        made = _Made(setting, on_host, stack)
 
         def attempt(state: State) -> Fingerprints:
             walk = _EnvironmentWalk(state)
-            targets = [walk.target_of(each) for each in entries if isinstance(each, str)]
+            targets = {
+                name: [walk.target_of(each) for each in named if isinstance(each, str)]
+                for name, named in environments.items()
+            }
             inputs = {name: walk.digest(each) for name, each in values.items()}
-            if any(targets):
-                inputs["dataset"] = digest_of(inputs["dataset"], targets)
+            inputs |= {name: digest_of(inputs[name], x) for name, x in targets.items() if any(x)}
             # For the files that plain arguments name, and for a Setting of the user's own.
-            walk.digest([type(setting), [] if is_native else arguments])
+            walk.digest([type(setting), arguments if on_host else []])
             walk.read_classes()
             as_made = made.digests(walk)
             return Fingerprints(
@@ -92,6 +103,10 @@ def fingerprints_of(setting: RLSetting, method: Method | None = None) -> Fingerp
             )
 
         return settled(attempt)
+
+
+def _are_built_in(entries: list[Any]) -> bool:
+    return all(isinstance(each, str) and each in NATIVE_ENVS for each in entries)
 
 
 class _EnvironmentWalk(Walk):

@@ -41,6 +41,7 @@ class Plan:
     phases: tuple[Phase, ...]
     #: Every option of the Setting and the Method, as JSON.
     config: dict[str, Any]
+    #: With its constants by task number, so that it is the same for every seed.
     benchmark: BenchmarkRecord | None
     fingerprints: Fingerprints
 
@@ -96,6 +97,8 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
         "score": _unless_plain(setting, "score", setting.family.score, "return"),
         "valid_steps_per_task": valid_steps,
         "full_test_every": _unless_plain(setting, "full_test_every", every, 1),
+        "task_order": None if _is_as_listed(setting) else as_json(setting.task_order),
+        "test_tasks": _stored_test_tasks(setting),
         "batch_size": batch_size,
         "max_episode_steps": setting.family.shared_episode_limit,
         "device": str(device),
@@ -116,6 +119,16 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
 def _unless_plain(setting: RLSetting, name: str, value: Any, plain: Any) -> Any:
     """Leave unset what needs no saying, so that the run joins those stored without the option."""
     return None if value == plain == getattr(setting.benchmark, name, plain) else value
+
+
+def _is_as_listed(setting: RLSetting) -> bool:
+    return setting.task_order in (None, tuple(range(len(setting.order))))
+
+
+def _stored_test_tasks(setting: RLSetting) -> Any:
+    """An empty list says something only where it takes a benchmark's away."""
+    is_plain = not (setting.test_tasks or getattr(setting.benchmark, "test_tasks", None))
+    return None if is_plain else as_json(setting.test_tasks)
 
 
 def _describe(method: Method) -> dict[str, Any]:
@@ -176,7 +189,7 @@ def _check_budgets(setting: RLSetting, batch_size: int, valid_per_fit: int) -> N
     elif (shortest := min(schedule.spans)) < batch_size:
         if not isinstance(setting.train_task_schedule, dict):
             raise UsageError(f"train_steps_per_task is {shortest:,}, {one_batch}.")
-        task = schedule.labels[schedule.spans.index(shortest)]
+        task = setting.order[schedule.labels[schedule.spans.index(shortest)]]
         raise UsageError(f"train_task_schedule gives task {task} {shortest:,} steps, {one_batch}.")
     elif not setting.assumptions.fits_each_task:
         last_batch = (schedule.total_steps // batch_size - 1) * batch_size

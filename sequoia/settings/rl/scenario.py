@@ -1,5 +1,6 @@
 """The RL side of a run: the environments, the task clock, the tests and the Results."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -19,9 +20,11 @@ from sequoia.envs.suites import extras_of
 from sequoia.results import Results
 from sequoia.results.records import TrainingCurve, within_stages
 from sequoia.settings.base import SettingView
+from sequoia.settings.held_out import JOINT_NUMBERS, datasets_in
 from sequoia.settings.loop import Phase
 from sequoia.settings.measurements import Measurements
 from sequoia.settings.rl.evaluation import Evaluator
+from sequoia.settings.rl.held_out_tests import HeldOutTests
 from sequoia.settings.rl.plan import Plan, curves_of, request_of, view_of
 from sequoia.settings.rl.sharding import LOST_STEPS_NOTE, Ledger, Shards, read_shard_count
 
@@ -44,9 +47,16 @@ class RLScenario:
         self._curves = curves_of(plan, self._clock)
         self._ledger = Ledger(self.train_budget, self._clock, self._curves)
         self._shards: Shards | None = None
+        self.task_order: Sequence[int] = setting.order
+        self.nb_held_out = len(setting.resolved_test_tasks)
+        self._held_out = setting.held_out and HeldOutTests(plan, setting.held_out, setting.seed)
 
     def inspect(self) -> list[str]:
-        return self._family.inspect(request_of(self._plan, "test", self._clock))
+        notes = self._family.inspect(request_of(self._plan, "test", self._clock))
+        more = [x for x in self._held_out.inspect() if x not in notes] if self._held_out else []
+        if list(self.task_order) != sorted(self.task_order):
+            notes = [_numbered("Counting the tasks in the order of training", x) for x in notes]
+        return notes + [_numbered(JOINT_NUMBERS, each) for each in more]
 
     def open(
         self, at_end: ExitStack, log: Callable[..., None], checkpoint: Callable[[], None]
@@ -61,6 +71,8 @@ class RLScenario:
         self.valid_env = GymDataLoader(EnvDataset(self._valid, self.valid_budget))
         episodes = plan.setting.test_episodes_per_task
         self._evaluator = Evaluator(self._method, family, test, episodes, self.capturer)
+        if self._held_out:
+            self._held_out.open(self._method, episodes, self.capturer)
 
         view = view_of(plan, self._train, self.capturer, log, checkpoint, at_end.callback)
         spaces = [view.action_space]
@@ -88,14 +100,18 @@ class RLScenario:
         self._ledger.close_all()
 
     def test(self, tasks: Sequence[int] | None) -> tuple[list[list[float]], int]:
-        return self._evaluator.test(tasks)
+        returns, steps = self._evaluator.test(tasks)
+        if not self._held_out or tasks is not None:
+            return returns + [[] for _ in range(self.nb_held_out)], steps
+        held_out, more_steps = self._held_out.test(self._current_label() or 0)
+        return returns + held_out, steps + more_steps
 
     def steps_taken(self) -> int:
         return self._ledger.settled_steps
 
     def current_task(self) -> int | None:
-        is_drawn = self.assumptions.task_change == "drawn"
-        return None if is_drawn else self._plan.setting.schedule.task_at(int(self._clock.steps))
+        label = self._current_label()
+        return None if label is None else self.task_order[label]
 
     def latest_observations(self) -> Observations:
         return self._ledger.observations(self.device) or self._train.observe()
@@ -147,17 +163,27 @@ class RLScenario:
         ]
         if task_change != "drawn":
             training = within_stages(training, schedule.starts)
+        count, tests, periodic = len(training), measurements.test_returns, measurements.periodic
+        held_out: dict[str, Any] = {}
+        if self._held_out:
+            measurements.notes += self._held_out.notes()
+            held_out = {
+                "test_tasks": as_json(setting.resolved_test_tasks),
+                "held_out_returns": [test[count:] for test in tests],
+                "periodic_held_out_scores": [row[count:] for row in periodic.scores],
+            }
         return Results(
             config=plan.config,
             environment=setting.family.name,
-            test_returns=measurements.test_returns,
+            test_returns=[test[:count] for test in tests],
             training_curves=training,
             tasks=as_json(schedule.tasks),
             task_starts=None if task_change == "drawn" else list(schedule.starts),
             task_change=task_change,
-            benchmark=plan.benchmark,
-            periodic_steps=measurements.periodic.steps,
-            periodic_scores=measurements.periodic.scores,
+            task_order=list(setting.order),
+            benchmark=plan.benchmark and plan.benchmark.in_order(setting.order),
+            periodic_steps=periodic.steps,
+            periodic_scores=[row[:count] for row in periodic.scores],
             dormant_shares=None
             if None in measurements.dormant_shares
             else measurements.dormant_shares,
@@ -170,7 +196,12 @@ class RLScenario:
             capture_seconds=self.capturer.seconds,
             fingerprints=plan.fingerprints,
             train_log=measurements.log,
+            **held_out,
         )
+
+    def _current_label(self) -> int | None:
+        is_drawn = self.assumptions.task_change == "drawn"
+        return None if is_drawn else self._plan.setting.schedule.task_at(int(self._clock.steps))
 
     def _split(self, given: object) -> Shards:
         count = read_shard_count(given, self._plan.batch_size, self._shards)
@@ -181,9 +212,15 @@ class RLScenario:
         return self._shards
 
 
+def _numbered(how: str, note: str) -> str:
+    """A family knows its tasks only by their places in it."""
+    return f"{how}: {note}" if re.search(r"[Tt]asks? \d", note) else note
+
+
 def _versions_in_use(plan: Plan, method: Method) -> dict[str, str]:
     """Return the versions that all runs depend on, and those of this one's suites and Method."""
-    extras = extras_of(plan.setting.resolved_dataset)
+    datasets = [plan.setting.resolved_dataset, *datasets_in(plan.setting.resolved_test_tasks)]
+    extras = [extra for each in datasets for extra in extras_of(each)]
     if isinstance(own := getattr(method, "extra", None), str):
         extras.append(own)
     return describe_versions() | versions_of(extras)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from sequoia.capture.choice import check_backend
@@ -26,10 +26,13 @@ from sequoia.envs.base import EnvFamily, TaskChange
 from sequoia.envs.registry import family_of, read_dataset, read_dataset_kwargs
 from sequoia.envs.tasks import TaskSchedule, split_schedule
 from sequoia.results import Results
+from sequoia.results.records import by_number
 from sequoia.settings.base import Setting
 from sequoia.settings.benchmarks import read_benchmark
+from sequoia.settings.held_out import HeldOut, hold_out, read_test_tasks
 from sequoia.settings.loop import Run
 from sequoia.settings.monitor import Monitor
+from sequoia.settings.rl.orders import order_of, read_task_order, reordered
 from sequoia.settings.rl.plan import plan_run
 from sequoia.settings.rl.scenario import RLScenario
 
@@ -57,9 +60,17 @@ class RLSetting(RLSettingOptions, Setting):
             object.__setattr__(self, "dataset_kwargs", self.resolved_dataset_kwargs)
         # Read now, so that mistakes show at once and later edits to the caller's schedule do not.
         object.__setattr__(self, "train_task_schedule", self._read_schedule())
+        object.__setattr__(self, "task_order", read_task_order(self.task_order))
         _ = self.family
-        test_rows = len(self.schedule.tasks) * self.test_episodes_per_task
-        check_range("nb_tasks * test_episodes_per_task", test_rows, at_most=MOST_ROWS)
+        object.__setattr__(self, "test_tasks", read_test_tasks(self.test_tasks))
+        if self.held_out and self.test_tasks:
+            object.__setattr__(self, "test_tasks", self.resolved_test_tasks)
+        for name, tasks in (
+            ("nb_tasks", self.schedule.tasks),
+            ("The number of test_tasks", self.resolved_test_tasks),
+        ):
+            test_rows = len(tasks) * self.test_episodes_per_task
+            check_range(f"{name} * test_episodes_per_task", test_rows, at_most=MOST_ROWS)
         if self.eval_every is not None:
             self._check_eval_every(self.eval_every)
 
@@ -88,11 +99,50 @@ class RLSetting(RLSettingOptions, Setting):
         change: TaskChange = "announced" if self.assumptions.known_boundaries else "hidden"
         if self.assumptions.task_change == "smooth":
             change = "smooth"
-        return self._environment.with_tasks(list(self.schedule.tasks), change)
+        environment, dataset = self._environment, self.resolved_dataset
+        if self.task_order and isinstance(dataset, tuple) and len(dataset) == len(self.order):
+            in_order = tuple(dataset[task] for task in self.order)
+            environment = self._family_of(in_order, self._given_episode_limit)
+            # Every order goes by one name, so that shuffled seeds share a folder and a board.
+            environment.name = self._environment.name
+        return environment.with_tasks(list(self.schedule.tasks), change)
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The number of the task in each place of the schedule. A task's label is its place."""
+        return order_of(self.task_order, len(self.schedule.tasks), self.seed)
+
+    @property
+    def listed_tasks(self) -> list[Any]:
+        """The tasks by their numbers, whatever their order."""
+        return by_number(self.schedule.tasks, self.order)
+
+    @cached_property
+    def held_out(self) -> HeldOut | None:
+        """The tasks that are only tested: those that were given, or else the benchmark's."""
+        given = self.test_tasks
+        if given is None and self._has_the_benchmarks_dataset:
+            given = self.benchmark.test_tasks
+        if not given:
+            return None
+        family_of = partial(self._family_of, limit=self.family.shared_episode_limit)
+        drifts = self.assumptions.task_change == "smooth"
+        drift = self.order * self.schedule.cycles if drifts else ()
+        dataset = self.resolved_dataset
+        return hold_out(given, dataset, self.listed_tasks, self.family, family_of, drift)
+
+    @property
+    def resolved_test_tasks(self) -> list[Any]:
+        """The held-out tasks, as they were read."""
+        return list(self.held_out.tasks) if self.held_out else []
 
     @cached_property
     def schedule(self) -> TaskSchedule:
-        """The tasks, sampled or given, and the step at which each stage starts."""
+        """The tasks, sampled or given, in their order, and the step at which each stage starts."""
+        listed = self._listed_schedule()
+        return reordered(listed, order_of(self.task_order, len(listed.tasks), self.seed))
+
+    def _listed_schedule(self) -> TaskSchedule:
         if self.train_task_schedule is None and self._has_the_benchmarks_dataset:
             tasks, starts = self.benchmark.first_tasks(self.nb_tasks), None
         elif self.train_task_schedule is None:
@@ -129,10 +179,13 @@ class RLSetting(RLSettingOptions, Setting):
     @cached_property
     def _environment(self) -> EnvFamily:
         """The family as it is before it has tasks. It reads and samples them."""
+        return self._family_of(self.resolved_dataset, self._given_episode_limit)
+
+    def _family_of(self, dataset: Any, limit: int | None) -> EnvFamily:
         benchmark = self.benchmark if self._has_the_benchmarks_dataset else None
         score = self.score or (benchmark.score if benchmark else "return")
         kwargs = merged((benchmark and benchmark.dataset_kwargs) or {}, self.dataset_kwargs or {})
-        return family_of(self.resolved_dataset, self._given_episode_limit, score, kwargs)
+        return family_of(dataset, limit, score, kwargs)
 
     @property
     def _given_episode_limit(self) -> int | None:

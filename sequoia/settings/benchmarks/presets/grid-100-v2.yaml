@@ -1,0 +1,1 @@
+inherits: grid-100-v1
