@@ -1,5 +1,6 @@
 """Counting steps against a limit."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,6 +34,8 @@ class StepBudget:
     listener: BudgetListener = field(default_factory=BudgetListener)
     #: Returns that many shards, which from then on spend it. Only a training budget has this.
     splitter: Callable[[int], Any] | None = None
+    #: The process that got the latest grant, if there has been one.
+    _process: int | None = field(default=None, init=False, repr=False)
 
     @property
     def left(self) -> int | None:
@@ -40,7 +43,7 @@ class StepBudget:
 
     def grant(self, steps: int) -> None:
         """Allow `steps` more steps. What was left of the last grant lapses."""
-        self.granted, self.spent = steps, 0
+        self.granted, self.spent, self._process = steps, 0, os.getpid()
 
     def allows(self, steps: int) -> bool:
         return self.left is None or steps <= self.left
@@ -53,7 +56,16 @@ class StepBudget:
                 f"{steps:,} were asked for. Check the environment's `steps_left` first."
             )
 
+    def refuse_fork(self) -> None:
+        """Raise an error in a forked process, which has its own copy of the whole grant."""
+        if self._process not in (None, os.getpid()):
+            raise UsageError(
+                f"The {self.name} environment cannot be used in a forked process: the copy's steps "
+                "would go uncounted. `train_env.split` gives shards for other processes."
+            )
+
     def spend(self, steps: int) -> None:
+        self.refuse_fork()
         self.require(steps)
         self.listener.before_spend(steps)
         self.spent += steps
@@ -65,4 +77,4 @@ class StepBudget:
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         self.granted, self.spent = state["granted"], state["spent"]
-        self.total_spent = state["total_spent"]
+        self.total_spent, self._process = state["total_spent"], os.getpid()

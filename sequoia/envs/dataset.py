@@ -320,6 +320,8 @@ class SettingDataset(EnvDataset):
         """Do nothing: the environment keeps its own observations."""
 
     def _reset(self, seed: Seed, options: Info | None) -> tuple[Any, Info]:
+        # A fork shares the pipes to a Gymnasium environment's workers.
+        self._budget.refuse_fork()
         if options:
             raise UsageError(f"A Setting's environment takes no reset options, and got {options}.")
         if seed is not None and not isinstance(seed, int):
