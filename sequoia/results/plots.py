@@ -237,7 +237,7 @@ def held_out(results: MeasuredRun) -> Figure | None:
     named = len(results.test_tasks) <= _MOST_NAMED_TASKS
     for task, curve in enumerate(scores.T):
         color = colormaps["tab10"](task) if named else "0.8"
-        label = f"task {task}" if named else None if task else "each task"
+        label = f"task {task}" if named else None if task else "each"
         axes.plot(steps, curve, color=color, label=label, lw=1, marker=dot, ms=3, clip_on=False)
     if scores.shape[1] > 1:
         axes.plot(steps, scores.mean(1), "k", label="mean", lw=2, marker=dot, ms=4, clip_on=False)

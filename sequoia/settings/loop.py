@@ -1,7 +1,7 @@
 """The one loop of training and testing, which every Setting uses."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -112,6 +112,7 @@ class Run(BudgetListener):
         self._capturer.compile_listeners.append(lambda: self._tell("on_compile"))
         self._points = PointsInFit(method, self._budget, self._offer_state)
         self._fit_number = 0
+        self._autocast = _autocast_of(scenario.device)
 
     def execute(self) -> Results:
         """Test the untrained Method, then train and test it phase by phase."""
@@ -188,7 +189,10 @@ class Run(BudgetListener):
 
     def _test(self, tasks: Sequence[int] | None = None) -> list[list[float]]:
         self._tell("on_stage", "Testing")
-        returns, steps = self._scenario.test(tasks)
+        # A periodic test comes from inside the Method's `fit`, and so under any autocast of that.
+        is_changed = _autocast_of(self._scenario.device) != self._autocast
+        with torch.autocast(*self._autocast) if is_changed else nullcontext():
+            returns, steps = self._scenario.test(tasks)
         self._measured.add_test(self._scenario.steps_taken(), returns, steps)
         tests, held_out_tests = self._split(self._measured.tests[-1:])
         self._tell("on_test", *tests[0])
@@ -294,3 +298,9 @@ class Run(BudgetListener):
     def _tell(self, event: str, *arguments: Any) -> None:
         for monitor in self._listening:
             getattr(monitor, event)(*arguments)
+
+
+def _autocast_of(device: torch.device) -> tuple[str, torch.dtype, bool]:
+    """Return the arguments of `torch.autocast` that are in force."""
+    kind = device.type
+    return kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
