@@ -6,7 +6,7 @@ GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 RETENTION := $(addprefix ppo+,ewc mas l2 clone agem packnet)
 PLASTICITY := $(addprefix ppo+,l2_init shrink_perturb redo reset)
 MEASUREMENTS := against_peers first_solve stages strategies scaling whole_run \
-	off_policy runners against_rllib suites jobs leaderboard
+	off_policy runners against_rllib suites minatar jobs leaderboard
 TRITON_TESTS ?= tests/gpu/test_triton.py
 
 # MuJoCo 4 keeps its files in other packages, which pip would leave behind on installing MuJoCo 3.

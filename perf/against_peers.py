@@ -1,6 +1,7 @@
 """Our PPO, rejax's and Stable-Baselines3's on the same work, in turns, each run a new process."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
@@ -19,17 +20,14 @@ def column(reports: list[dict], name: str) -> list[float]:
     return [each[name] for each in reports]
 
 
-def compare(work: Work, target: float, rounds: int) -> list[str]:
-    """Print a table, and return the targets that were missed."""
-    compiled, pilot = ours("compile"), replace(work, updates=WARM_UP_UPDATES + 4)
-    sb3 = max(SB3, key=lambda each: each.do(pilot)["steps_per_second"])
-    fast, slow = [compiled, *REJAX], [ours("eager"), sb3]
-    reports: dict[Entrant, list[dict]] = {each: [] for each in fast + slow}
-    with empty_compile_caches():
-        cold = {each.trainer: each.do(work) for each in (compiled, REJAX[-1])}
-        for seed in range(rounds):
-            for each in fast + slow * (seed < ROUNDS_OF_THE_SLOW):
-                reports[each].append(each.do(replace(work, seed=seed)))
+def race(work: Work, target: float, rounds: int, slow: Sequence[Entrant] = ()) -> list[str]:
+    """Print a table of ours, rejax's and the `slow`, and return the targets that were missed."""
+    compiled = ours("compile")
+    fast = [compiled, *REJAX]
+    reports: dict[Entrant, list[dict]] = {each: [] for each in [*fast, *slow]}
+    for seed in range(rounds):
+        for each in reports if seed < ROUNDS_OF_THE_SLOW else fast:
+            reports[each].append(each.do(replace(work, seed=seed)))
 
     speeds = {each: column(runs, "steps_per_second") for each, runs in reports.items()}
     rejax = max(REJAX, key=lambda each: median(speeds[each]))
@@ -43,16 +41,27 @@ def compare(work: Work, target: float, rounds: int) -> list[str]:
             f"  {median(column(runs, 'peak_mib')):4.0f} MiB"
             f"  returns {[round(score) for score in column(runs, 'final_return')]}"
         )
+    misses = [f"{target}x rejax at {size}"] if ratios[compiled] < target else []
+    our_return, theirs = (fmean(column(reports[e], "final_return")) for e in (compiled, rejax))
+    # The two Breakouts are different games: only ours has sticky actions.
+    is_worse = not work.on_breakout and our_return < min(theirs, SOLVED_RETURN)
+    return misses + [f"rejax's return at {size}"] * is_worse
+
+
+def compare(work: Work, target: float, rounds: int) -> list[str]:
+    """Race with the slow trainers too, and time the compiling."""
+    pilot = replace(work, updates=WARM_UP_UPDATES + 4)
+    sb3 = max(SB3, key=lambda each: each.do(pilot)["steps_per_second"])
+    with empty_compile_caches():
+        cold = {each.trainer: each.do(work) for each in (ours("compile"), REJAX[-1])}
+        misses = race(work, target, rounds, slow=[ours("eager"), sb3])
     for name, report in cold.items():
         seconds, peak = (
             report["compile_seconds"],
             max(report["peak_mib"], report["childs_peak_mib"]),
         )
         print(f"{name} from an empty cache: {seconds:.0f} s to compile, {peak:.0f} MiB", flush=True)
-
-    misses = [f"{target}x rejax at {size}"] if ratios[compiled] < target else []
-    our_return, theirs = (fmean(column(reports[e], "final_return")) for e in (compiled, rejax))
-    return misses + [f"rejax's return at {size}"] * (our_return < min(theirs, SOLVED_RETURN))
+    return misses
 
 
 def main() -> None:

@@ -11,7 +11,6 @@ from pathlib import Path
 from unittest import mock
 
 ROOT = Path(__file__).parent.parent
-PPO_PEERS = ("stable-baselines3==2.9.*", "rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2")
 
 
 def peer_python(name: str, requirements: Sequence[str]) -> Path:

@@ -109,13 +109,13 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_key_of_a_benchmark_and_task_attribute_is_documented():
-    for page, names in (
-        ("benchmarks", option_names(Benchmark)),
-        ("environments", [name for each in NATIVE_ENVS.values() for name in each.attributes]),
+    attributes = [name for each in NATIVE_ENVS.values() for name in each.attributes]
+    for pages, names in (
+        (["benchmarks"], option_names(Benchmark)),
+        (["environments", "minatar"], attributes),
     ):
-        assert [
-            name for name in names if not re.search(rf"[`.]{name}`", text_of(f"docs/{page}.md"))
-        ] == []
+        text = "".join(text_of(f"docs/{page}.md") for page in pages)
+        assert [name for name in names if not re.search(rf"[`.]{name}`", text)] == []
 
 
 def test_every_built_in_search_is_documented():

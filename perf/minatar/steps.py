@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-import minatar
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -49,7 +49,10 @@ class Draws:
         return low + (self.rand(size) * np.float32(high - low)).astype(int)
 
 
-def package_game(game: Game) -> minatar.Environment:
+def package_game(game: Game) -> Any:
+    # Here, since the tests use the rest of this module where the package is not installed.
+    import minatar
+
     name = re.sub(r"(?<=.)(?=[A-Z])", "_", type(game).__name__).lower()
     return minatar.Environment(name, game.sticky_action_prob, game.difficulty_ramping)
 
@@ -106,9 +109,9 @@ def compare(game: Game, script: Script) -> tuple[NDArray, NDArray]:
         Disagreement: If an observation, a reward or an end differs.
     """
     episodes = len(script.start_draws)
-    theirs = {each: _package_steps(game, script, each) for each in range(episodes)}
+    theirs = {each: package_steps(game, script, each) for each in range(episodes)}
     returns, lengths = np.zeros(episodes), np.zeros(episodes, int)
-    for step, (screens, rewards, ends) in enumerate(_our_steps(game, script)):
+    for step, (screens, rewards, ends) in enumerate(our_steps(game, script)):
         for episode, steps in list(theirs.items()):
             screen, reward, is_over = next(steps)
             outcomes = (rewards[episode], ends[episode]), (reward, is_over)
@@ -127,7 +130,8 @@ def compare(game: Game, script: Script) -> tuple[NDArray, NDArray]:
     return returns, lengths
 
 
-def _our_steps(game: Game, script: Script) -> Iterator[tuple[NDArray, list, list]]:
+def our_steps(game: Game, script: Script) -> Iterator[tuple[NDArray, list, list]]:
+    """Yield all episodes' screens, rewards and ends, from the first screen on and past the ends."""
     task = published_task(game)
     state = game.initial_state(script.start_draws, task)
     yield game.observe(state, task).numpy(), [0] * len(state), [False] * len(state)
@@ -136,7 +140,8 @@ def _our_steps(game: Game, script: Script) -> Iterator[tuple[NDArray, list, list
         yield game.observe(state, task).numpy(), reward.tolist(), is_over.tolist()
 
 
-def _package_steps(game: Game, script: Script, episode: int) -> Iterator[tuple[NDArray, int, bool]]:
+def package_steps(game: Game, script: Script, episode: int) -> Iterator[tuple[NDArray, int, bool]]:
+    """Yield the same of one episode on the package."""
     env, draws = package_game(game), Draws()
     env.random = env.env.random = draws
     draws.give(script.start_draws[episode].numpy())

@@ -1,1 +1,1 @@
-"""PPO on CartPole-v1 by us and by our peers. Each module is a program that does one `Work`."""
+"""PPO by us and by our peers. Each module is a program that does one `Work`."""

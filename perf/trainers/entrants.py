@@ -4,8 +4,13 @@ import os
 import sys
 from dataclasses import asdict, dataclass, replace
 
-from perf.processes import PPO_PEERS, peer_python, report_of
+from perf.processes import peer_python, report_of
 from perf.trainers.work import Work
+
+_PEERS = {
+    "rejax": ("rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2"),
+    "sb3": ("stable-baselines3==2.9.*",),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +21,7 @@ class Entrant:
 
     def do(self, work: Work) -> dict:
         is_ours = self.trainer == "sequoia"
-        python = sys.executable if is_ours else peer_python("ppo", PPO_PEERS)
+        python = sys.executable if is_ours else peer_python(self.trainer, _PEERS[self.trainer])
         given = asdict(replace(work, options=self.options))
         return report_of(f"perf.trainers.with_{self.trainer}", given, python)
 

@@ -4,16 +4,21 @@ import math
 import os
 import time
 
+import gymnax
 import jax
 import optax
 import rejax
+from flax import linen
 from rejax.evaluate import evaluate
+from rejax.networks import DiscretePolicy
 
 from perf.trainers.work import (
     EPOCHS,
+    FILTERS,
     LEARNING_RATE,
     MINIBATCHES,
     TEST_EPISODES,
+    UNITS,
     WARM_UP_UPDATES,
     Timing,
     Work,
@@ -22,14 +27,33 @@ from perf.trainers.work import (
 )
 
 
+class CNN(linen.Module):
+    @linen.compact
+    def __call__(self, screens):
+        maps = linen.relu(linen.Conv(FILTERS, (3, 3), padding="VALID")(screens))
+        return linen.relu(linen.Dense(UNITS)(maps.reshape(len(screens), -1)))
+
+
+class CNNPolicy(DiscretePolicy):
+    def setup(self):
+        self.features, self.action_logits = CNN(), linen.Dense(self.action_dim)
+
+
+class CNNCritic(linen.Module):
+    @linen.compact
+    def __call__(self, screens):
+        return linen.Dense(1)(CNN()(screens))[:, 0]
+
+
 def train(work: Work, cores: int) -> Timing:
     if hasattr(os, "sched_setaffinity"):
         # XLA starts a thread for each core that it may use.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     # By default it would leave small programs out of its cache.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    breakout, _ = gymnax.make("Breakout-MinAtar", use_minimal_action_set=False)
     ppo = rejax.PPO.create(
-        env="CartPole-v1",
+        env=breakout if work.on_breakout else "CartPole-v1",
         agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
         num_envs=work.envs,
         num_steps=work.horizon,
@@ -40,6 +64,8 @@ def train(work: Work, cores: int) -> Timing:
         max_grad_norm=0.5,
         normalize_rewards=True,
     )
+    if work.on_breakout:
+        ppo = ppo.replace(actor=CNNPolicy(ppo.action_dim, (), linen.relu), critic=CNNCritic())
 
     def update(state, times):
         return jax.lax.fori_loop(0, times, lambda _, each: ppo.train_iteration(each), state)

@@ -3,10 +3,13 @@
 from statistics import fmean
 
 from perf.trainers.work import (
+    BREAKOUT_STEPS,
     EPOCHS,
+    FILTERS,
     LEARNING_RATE,
     MINIBATCHES,
     TEST_EPISODES,
+    UNITS,
     WARM_UP_UPDATES,
     Timing,
     Work,
@@ -25,12 +28,16 @@ class StopIfSolved(Monitor):
 
 def ppo_for(work: Work) -> PPO:
     lr = f"linear({LEARNING_RATE},0)"
-    return PPO(horizon=work.horizon, epochs=EPOCHS, minibatches=MINIBATCHES, lr=lr)
+    cnn = {"cnn_filters": FILTERS, "hidden": [UNITS], "activation": "relu"}
+    network = cnn if work.on_breakout else {}
+    return PPO(horizon=work.horizon, epochs=EPOCHS, minibatches=MINIBATCHES, lr=lr, **network)
 
 
 def setting_for(work: Work, backend: str, device: str) -> DiscreteTaskAgnosticRLSetting:
-    """Return the unchanged CartPole, which the schedule lists as two tasks."""
+    """Return the unchanged environment, which the schedule lists as two tasks."""
+    breakout = {"dataset": "MinAtarBreakout-v1", "max_episode_steps": BREAKOUT_STEPS}
     return DiscreteTaskAgnosticRLSetting(
+        **(breakout if work.on_breakout else {}),
         train_task_schedule=[{}, {}],
         train_steps_per_task=work.updates * work.rollout // 2,
         test_episodes_per_task=TEST_EPISODES // 2,

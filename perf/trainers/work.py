@@ -14,6 +14,8 @@ EPOCHS, MINIBATCHES = 4, 4
 LEARNING_RATE = 0.003
 WARM_UP_UPDATES = 4
 TEST_EPISODES, SOLVED_RETURN = 20, 475
+#: On Breakout: the network of the MinAtar paper, and gymnax's episode limit.
+FILTERS, UNITS, BREAKOUT_STEPS = 16, 128, 1000
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Work:
     test_every: int | None = None
     #: Passed to the trainer's `train`.
     options: dict | None = None
+    #: MinAtar's Breakout in the place of CartPole-v1, for us and for rejax.
+    on_breakout: bool = False
 
     @property
     def rollout(self) -> int:

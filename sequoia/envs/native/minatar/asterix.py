@@ -9,32 +9,30 @@ from torch import Tensor
 from sequoia.envs.native.dynamics import Attribute
 from sequoia.envs.native.minatar.game import (
     DOWN,
-    FULL_LINE,
-    LAST,
     LEFT,
     RIGHT,
     UP,
     Game,
     Parts,
-    cells,
     heading,
-    in_lanes,
     interval,
-    on_line,
     tick,
 )
+from sequoia.envs.native.minatar.screens import LAST, cells, is_on_screen, screen_of_things
 
 _LANES = 8
+#: The column of a free lane's thing, so far off the screen that its trail is too.
+_NOWHERE = -9
 
 
 class Asterix(Game):
     """Collect the gold that crosses the screen, for 1 each, and avoid the enemies that cross it."""
 
     channels = ("player", "enemy", "trail", "gold")
-    #: A lane's thing is a mask of one bit, or 0 if the lane is free.
+    #: `things` are their columns, one for each lane.
     layout: ClassVar = {
         **dict.fromkeys(("x", "y", "spawn_wait", "move_wait", "steps"), 1),
-        **dict.fromkeys(("things", "goes_right", "is_gold"), _LANES),
+        **dict.fromkeys(("things", "dx", "is_gold"), _LANES),
     }
     attributes: ClassVar = {
         "spawn_interval": interval(10, sampled=(6, 14)),
@@ -49,6 +47,7 @@ class Asterix(Game):
         return {
             "x": 5,
             "y": 5,
+            "things": _NOWHERE,
             "spawn_wait": rules.spawn_interval,
             "move_wait": rules.move_interval,
         }
@@ -60,31 +59,26 @@ class Asterix(Game):
         now.move_wait = tick(now.move_wait, moves, rules.move_interval - (level >> 1))
         now.steps = now.steps + int(self.difficulty_ramping)
 
-        is_free = now.things == 0
+        is_free = now.things == _NOWHERE
         free_so_far = is_free.cumsum(1)
         enters = (
             spawns & is_free & (free_so_far == (uniform[:, 2:] * free_so_far[:, -1:]).int() + 1)
         )
         from_left, is_gold = uniform[:, :1] < 0.5, uniform[:, 1:2] < rules.gold_share
-        now.goes_right = torch.where(enters, from_left, now.goes_right)
+        now.dx = torch.where(enters, 2 * from_left.int() - 1, now.dx)
         now.is_gold = torch.where(enters, is_gold, now.is_gold)
-        things = torch.where(enters, 1 << LAST * (1 - now.goes_right), now.things)
+        things = torch.where(enters, LAST * (~from_left).int(), now.things)
 
         now.x = (now.x + heading(now.action, LEFT, RIGHT)).clamp(0, LAST)
         now.y = (now.y + heading(now.action, UP, DOWN)).clamp(1, _LANES)
-        player = torch.where(cells(things, 1, _LANES) == now.y, 1 << now.x, 0)
         # The player meets what it walks into, and then what moves into it.
-        moved = torch.where(moves, _shifted(things, now.goes_right == 1), things)
-        meets = (things | moved) & player != 0
+        moved = torch.where(moves, things + now.dx, things)
+        meets = (cells(things, 1, _LANES) == now.y) & ((things == now.x) | (moved == now.x))
         collects = meets & (now.is_gold == 1)
-        now.things = torch.where(collects, 0, moved)
+        now.things = torch.where(is_on_screen(moved) & ~collects, moved, _NOWHERE)
         return collects.any(1, keepdim=True), (meets & ~collects).any(1, keepdim=True)
 
-    def draw(self, now: Parts, rules: Parts) -> list[Tensor]:
-        gold = now.things * now.is_gold
-        trails = _shifted(now.things, now.goes_right == 0)
-        return [on_line(now.y, 1 << now.x), *map(in_lanes, (now.things - gold, trails, gold))]
-
-
-def _shifted(masks: Tensor, to_the_right: Tensor) -> Tensor:
-    return torch.where(to_the_right, masks << 1 & FULL_LINE, masks >> 1)
+    def draw(self, now: Parts, rules: Parts) -> Tensor:
+        lanes = cells(now.y, 1, _LANES)
+        things, trails = (1 + 2 * now.is_gold, lanes, now.things), (2, lanes, now.things - now.dx)
+        return screen_of_things([(0, now.y, now.x), things, trails], rules)

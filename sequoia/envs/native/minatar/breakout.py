@@ -7,19 +7,22 @@ import torch
 from torch import Tensor
 
 from sequoia.envs.native.minatar.game import (
-    FULL_LINE,
-    LAST,
     LEFT,
     RIGHT,
-    SIDE,
     Game,
     Parts,
-    cells,
     heading,
     interval,
-    on_line,
     tick,
     whole,
+)
+from sequoia.envs.native.minatar.screens import (
+    FULL_LINE,
+    LAST,
+    SIDE,
+    cells,
+    on_line,
+    screen_of_lines,
 )
 
 # Their 30 cells are the bits of one number.
@@ -78,13 +81,14 @@ class Breakout(Game):
             setattr(now, name, torch.where(moves, moved, getattr(now, name)))
         return breaks, lands & ~rebounds
 
-    def draw(self, now: Parts, rules: Parts) -> list[Tensor]:
-        return [
+    def draw(self, now: Parts, rules: Parts) -> Tensor:
+        channels = [
             on_line(LAST, _paddle(now, rules)),
             on_line(now.y, 1 << now.x),
             on_line(now.trail_y, 1 << now.trail_x),
             _bricks_in_line(now.bricks, cells(now.bricks), rules),
         ]
+        return screen_of_lines(channels, rules)
 
 
 def _paddle(now: Parts, rules: Parts) -> Tensor:

@@ -15,11 +15,8 @@ from torch import Tensor
 from sequoia.config.values import check_range
 from sequoia.core.errors import UsageError
 from sequoia.envs.native.dynamics import Attribute, Dynamics, Task, TaskValues
+from sequoia.envs.native.minatar.screens import SIDE
 
-SIDE = 10
-LAST = SIDE - 1
-#: A line of the screen is a bit mask, whose lowest bit is its leftmost cell.
-FULL_LINE = (1 << SIDE) - 1
 NOTHING, LEFT, UP, RIGHT, DOWN, FIRE = range(6)
 #: Only Freeway ends by itself under a good player, and a test must end.
 EPISODE_LIMIT = 10_000
@@ -42,6 +39,7 @@ class Game(Dynamics):
 
     state_dtype = torch.int32
     interpolates = False
+    render_fps = 10
     channels: ClassVar[tuple[str, ...]]
     #: The width of each part of the state.
     layout: ClassVar[Mapping[str, int]]
@@ -75,8 +73,8 @@ class Game(Dynamics):
         """Take `now.action`, and return the reward and whether the game is over."""
 
     @abstractmethod
-    def draw(self, now: Parts, rules: Parts) -> list[Tensor]:
-        """Return each channel's lines from top to bottom, as masks of shape [rows, 10]."""
+    def draw(self, now: Parts, rules: Parts) -> Tensor:
+        """Return the screen."""
 
     @property
     def nb_draws(self) -> int:
@@ -103,15 +101,7 @@ class Game(Dynamics):
         return self._joined(vars(now)), reward[:, 0].float(), is_over[:, 0]
 
     def observe(self, state: Tensor, task: Task) -> Tensor:
-        rules = self._rules(task)
-        lines = torch.stack(self.draw(self._parts(state), rules), dim=1)
-        columns = torch.where(rules.mirrored == 1, LAST - cells(state), cells(state))
-        bits = lines[:, :, :, None] >> columns[:, None, None] & 1
-        # A cell's channels are the bytes of one number, since loops over so few do not vectorise.
-        word = torch.int32 if len(self.channels) <= torch.int32.itemsize else torch.int64
-        places = 8 * rules.channel_order[:, :, None, None].to(word)
-        words = (bits.to(word) << places).sum(1, dtype=word)
-        return words[..., None].view(torch.uint8)[..., : len(self.channels)].contiguous()
+        return self.draw(self._parts(state), self._rules(task))
 
     def sample_tasks(self, count: int, seed: int) -> list[TaskValues]:
         """Return the published game, then games with other rules that are shown in other ways."""
@@ -156,21 +146,6 @@ def whole(
 def interval(default: int, sampled: tuple[int, int]) -> Attribute:
     """Return an attribute for the steps from one event to the next."""
     return whole(default, 1, EPISODE_LIMIT, sampled)
-
-
-def cells(like: Tensor, first: int = 0, last: int = LAST) -> Tensor:
-    """Return the numbers of the screen's lines, or of its columns, on the device of `like`."""
-    return torch.arange(first, last + 1, dtype=torch.int32, device=like.device)
-
-
-def on_line(line: Tensor | int, mask: Tensor) -> Tensor:
-    """Return a channel that is empty but for `mask` on one line."""
-    return torch.where(cells(mask) == line, mask, 0)
-
-
-def in_lanes(masks: Tensor) -> Tensor:
-    """Return a channel from `masks`, [rows, 8], for all lines but the top and the bottom one."""
-    return torch.nn.functional.pad(masks, (1, 1))
 
 
 def heading(action: Tensor, back: int, forth: int) -> Tensor:

@@ -9,19 +9,16 @@ from torch import Tensor
 
 from sequoia.envs.native.minatar.game import (
     FIRE,
-    LAST,
     LEFT,
     RIGHT,
-    SIDE,
     Game,
     Parts,
-    cells,
     heading,
     interval,
-    on_line,
     tick,
     whole,
 )
+from sequoia.envs.native.minatar.screens import LAST, SIDE, cells, on_line, screen_of_lines
 
 _ALIENS_IN_A_ROW, _ROW_OF_ALIENS = 6, 0b0011111100
 #: Ramping shortens the aliens' interval down to this.
@@ -78,10 +75,11 @@ class SpaceInvaders(Game):
             now.level = now.level + (is_cleared & (rules.march_interval - now.level > _RAMP_END))
         return kills, is_hit | lands
 
-    def draw(self, now: Parts, rules: Parts) -> list[Tensor]:
+    def draw(self, now: Parts, rules: Parts) -> Tensor:
         rightward = now.aliens * now.goes_right
         cannon = on_line(LAST, 1 << now.x)
-        return [cannon, now.aliens, now.aliens - rightward, rightward, now.bullets, now.shots]
+        aliens = now.aliens, now.aliens - rightward, rightward
+        return screen_of_lines([cannon, *aliens, now.bullets, now.shots], rules)
 
 
 def _wave(rules: Parts) -> dict[str, Tensor]:
