@@ -40,6 +40,12 @@ def current_device(device: torch.device) -> AbstractContextManager[object]:
     return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Leave any autocast for a while: a Method's must not round an environment's dynamics."""
+    is_on = torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
+
+
 @contextmanager
 def cpu_threads(count: int) -> Iterator[None]:
     """Let torch use `count` threads for a while."""

@@ -5,10 +5,12 @@ from contextlib import nullcontext
 from functools import partial
 from itertools import product
 
+import gymnasium
 import pytest
 import torch
 
 from sequoia import UsageError
+from tests.envs.native.toys import Counter
 from tests.helpers import Scripted, small
 from tests.settings.levels import Spy, setting_of
 from tests.thinning import slow_except
@@ -103,3 +105,43 @@ def test_the_mode_that_fit_steps_in_reaches_no_test(mode, backend):
     assert results.periodic_scores == plain.periodic_scores
     assert results.test_returns == plain.test_returns
     assert after.seen == before.seen
+
+
+def product_of(number):
+    """Return 257 times the number, which bfloat16 would round to 256 times it."""
+    return torch.full((1, 1), 257.0) @ torch.full((1, 1), float(number))
+
+
+class Multiplying(Counter):
+    def initial_state(self, uniform, task):
+        return product_of(1).int().expand(len(uniform), 1) - 257
+
+    def step(self, state, action, task):
+        return state + 1, product_of(1)[0].expand(len(state)), state[:, 0] < 0
+
+    def observe(self, state, task):
+        return super().observe(state, task) + product_of(1).int() - 257
+
+
+def multiplying_on_the_host():
+    env = gymnasium.make("CartPole-v1")
+    return gymnasium.wrappers.TransformReward(env, lambda reward: product_of(reward).item())
+
+
+@pytest.mark.parametrize("dataset", [Multiplying(), multiplying_on_the_host], ids=["native", "gym"])
+def test_a_fits_autocast_reaches_no_environment(dataset):
+    def steps_under(mode):
+        def fit(view, train_env, valid_env):
+            with mode():
+                train_env.reset()
+                for seen in train_env:
+                    paid = train_env.send(torch.ones(4, dtype=torch.int64)).y
+                    steps.append((seen.x.tolist(), paid.tolist()))
+
+        steps = []
+        small(dataset=dataset, nb_tasks=1, train_steps_per_task=8).apply(Scripted(fit))
+        return steps
+
+    steps = steps_under(MODES["autocast"])
+    assert [paid for _, paid in steps] == [[257] * 4] * 2
+    assert steps == steps_under(nullcontext)

@@ -16,6 +16,7 @@ from sequoia.capture import CaptureError, is_recording
 from sequoia.config.setting_options import DEFAULT_NB_TASKS, Score
 from sequoia.config.values import means_unset
 from sequoia.core.batches import Observations, Rewards
+from sequoia.core.devices import full_precision
 from sequoia.core.errors import RunError, UsageError, shown
 from sequoia.core.nested import map_leaves
 from sequoia.core.seeding import derive_seed
@@ -70,7 +71,8 @@ class GymnasiumEnv(ScoredEnv):
         host = self._host
         seeds = self._vector.seed(host.first_seed if seed is None else self._seed_for_reset(seed))
         host.first_seed = None
-        host.latest, info = self._vector.reset(tasks=self._tasks.for_reset(seeds))
+        with full_precision(self.device):
+            host.latest, info = self._vector.reset(tasks=self._tasks.for_reset(seeds))
         host.done, host.mask = np.zeros(self.num_envs, dtype=bool), host.masks.read(info)
         host.returns[:], host.lengths[:] = 0, 0
         return self.observe(), {}
@@ -89,9 +91,10 @@ class GymnasiumEnv(ScoredEnv):
         self._refuse_capture()
         host, tensor = self._host, self._tensor
         taken = actions.numpy().astype(self.single_action_space.dtype, copy=False)
-        host.latest, y, terminated, truncated, info = self._vector.step(
-            taken, tasks=self._tasks.for_step()
-        )
+        with full_precision(self.device):
+            host.latest, y, terminated, truncated, info = self._vector.step(
+                taken, tasks=self._tasks.for_step()
+            )
         host.done, host.mask = terminated | truncated, host.masks.read(info)
 
         paid = self._in_float32(y)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sequoia.capture import check_also_after
 from sequoia.core.batches import Observations, Rewards
-from sequoia.core.devices import cpu_threads
+from sequoia.core.devices import cpu_threads, full_precision
 from sequoia.core.errors import RunError
 from sequoia.core.seeding import RandomStream
 from sequoia.envs.base import ScoredEnv, Scores, Step, TaskClock
@@ -65,18 +65,20 @@ class NativeEnv(ScoredEnv):
             self.random.generator.manual_seed(self._seed_for_reset(seed))
         every_row = torch.ones_like(self.done)
         self._forget_episodes(every_row)
-        self._start_episodes(every_row, self._present())
+        with full_precision(self.device):
+            self._start_episodes(every_row, self._present())
         self.done.zero_()
         return self.observe(), {}
 
     def observe(self) -> Observations:
         labels = self.tasks.labels()
-        return self._observations(labels, self.tasks.task(labels))
+        with full_precision(self.device):
+            return self._observations(labels, self.tasks.task(labels))
 
     def step(self, actions: Tensor) -> Step:
         # MKL shares out even a hundred sines, and then waits milliseconds for a core that is busy.
         is_small = self.num_envs < _ROWS_FOR_THREADS
-        with cpu_threads(1 if is_small else torch.get_num_threads()):
+        with cpu_threads(1 if is_small else torch.get_num_threads()), full_precision(self.device):
             check_also_after(self._approach_episode_limit)
             labels = self.tasks.labels()
             task = self.tasks.task(labels)
