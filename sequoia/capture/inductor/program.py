@@ -19,6 +19,7 @@ from torch._ops import OpOverload
 
 from sequoia.capture.inductor.cache import CONSTANTS, LIBRARY, PLAN, built
 from sequoia.capture.inductor.own_kernels import KERNEL, empty_result
+from sequoia.capture.inductor.products import product_for
 from sequoia.capture.rules import CaptureError, refuse_uncapturable, tensors_in
 from sequoia.capture.state import storage_key
 from sequoia.capture.tape import Listener, Tape
@@ -28,7 +29,6 @@ Step = Callable[[], object]
 
 # These take a third of the time of the aten calls that they stand for.
 _DRAWS_IN_PLACE = {aten.rand: Tensor.uniform_, aten.randn: Tensor.normal_}
-_PLAIN_CALLS = {aten.mm.out: torch.mm, aten.bmm.out: torch.bmm}
 
 
 def compile_for_cpu(tape: Tape, on_build: Callable[[], None]) -> Callable[[], None]:
@@ -108,8 +108,7 @@ class _Program(Listener):
         kwargs = kwargs or {}
         given = tensors_in((args, kwargs))
         refuse_uncapturable(op, args, kwargs)
-        # A recurrent layer returns more with autograd on, even where nothing needs a gradient.
-        call = partial(_PLAIN_CALLS.get(op) or torch.no_grad()(op), *args, **kwargs)
+        call = partial(_function_for(op, args), *args, **kwargs)
         result = call()
         old = {storage_key(each) for each in given}
         is_new = [storage_key(each) not in old for each in tensors_in(result)]
@@ -118,6 +117,13 @@ class _Program(Listener):
         elif not op.is_view:
             self.steps.append(call)
         return result
+
+
+def _function_for(op: OpOverload, args: Any) -> Callable[..., object]:
+    if op is aten.mm.out:
+        return product_for(*args)
+    # A recurrent layer returns more with autograd on, even where nothing needs a gradient.
+    return torch.bmm if op is aten.bmm.out else torch.no_grad()(op)
 
 
 def _call_into(call: Step, targets: list[Tensor], is_new: list[bool]) -> None:
