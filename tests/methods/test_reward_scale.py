@@ -148,3 +148,20 @@ def test_the_defaults_learn_under_any_offset_and_unit(kind, low, high, length):
     fields = {"batch_size": 16, "test_episodes_per_task": 16, "max_episode_steps": 8}
     results = on_match(kind(), low, high, length, steps=4096, **fields)
     assert (results.objective / length - low) / (high - low) > 0.99
+
+
+@pytest.mark.parametrize("gamma", [0.99, 1.0])
+@pytest.mark.parametrize(
+    ("offset", "unit"), [(0, 1), (20, 1), (1, 0), (0, 0), (0, 1e-9), (0, 1e30), (1e5, 1)]
+)
+def test_a_whole_rollout_is_scaled_as_its_steps_would_be_one_by_one(offset, unit, gamma):
+    random, (single, whole) = torch.Generator().manual_seed(0), (RewardScale(gamma) for _ in "ab")
+    for growth in (1, 3, 0.5):
+        rewards, sums = offset + unit * growth * torch.randn(2, 9, 5, generator=random)
+        terminated, expected = torch.rand(9, 5, generator=random) < 0.1, []
+        for step in zip(rewards, sums, terminated, strict=True):
+            single.observe(*step)
+            expected.append(single(*step[::2]))
+        scaled = whole.step_by_step(rewards, sums, terminated)
+        torch.testing.assert_close(scaled, torch.stack(expected), rtol=1e-6, atol=1e-9)
+    torch.testing.assert_close(whole.state_dict(), single.state_dict(), rtol=1e-7, atol=0)

@@ -37,6 +37,9 @@ class TaskSource(nn.Module):
         """Return the attributes in force, by name."""
         if not self._shapes:
             return {}
+        if not any(self._shapes.values()):
+            # One call in the place of one for each attribute, three times in an eager step.
+            return dict(zip(self._shapes, self.values(labels).unbind(1), strict=True))
         parts = self.values(labels).split([math.prod(each) for each in self._shapes.values()], 1)
         return {
             name: part if shape else part.squeeze(1)

@@ -89,12 +89,42 @@ class RewardScale(RunningMoments, WithLaterBuffers):
         self.peak.copy_(torch.maximum(self.peak, rewards.abs().max()))
         self.variance.copy_(torch.where(self.count < 1, _unit(self.peak), self.variance))
         self.update(sums)
-        terms = torch.stack([torch.ones_like(rewards), rewards, self._shares(terminated)])
-        self.products.add_((terms[:, None] * terms).sum(2))
+        self.products.add_(self._products_of(rewards, terminated))
 
     def forward(self, rewards: Tensor, terminated: Tensor) -> Tensor:
         """Return rewards of any shape, scaled. Only `observe` changes the statistics."""
-        _, total, shares, _, squares, crossed, _, _, squared_shares = self.products.flatten()
+        return self._scaled(rewards, terminated, self.peak, self.variance, self.products.flatten())
+
+    def step_by_step(self, rewards: Tensor, sums: Tensor, terminated: Tensor) -> Tensor:
+        """`observe` and scale each step of [time, rows] in turn, at the cost of a single step."""
+        paid, steps = rewards.double(), torch.arange(1, len(rewards) + 1, device=rewards.device)
+        peaks = torch.maximum(self.peak, paid.abs().amax(1, keepdim=True).cummax(0).values)
+        prior = torch.where(self.count < 1, _unit(peaks[0, 0]), self.variance)
+        # About the mean so far, so that the squares lose no digits.
+        moved = sums.double() - self.mean
+        moments = torch.stack([moved, moved.square()], 1).sum(2)
+        products = self._products_of(paid, terminated).flatten(1)
+        totals = torch.cat([moments, products], 1).cumsum(0)[:, None]
+        counts = self.count + rewards.shape[1] * steps[:, None].double()
+        shifts = totals[..., 0] / counts
+        variances = (self.count * prior + totals[..., 1]) / counts - shifts.square()
+        products = self.products.flatten() + totals[..., 2:]
+        scaled = self._scaled(rewards, terminated, peaks, variances, products)
+        last = peaks, self.mean + shifts, variances, counts, products
+        buffers = self.peak, self.mean, self.variance, self.count, self.products
+        for buffer, values in zip(buffers, last, strict=True):
+            buffer.copy_(values[-1].view_as(buffer))
+        return scaled
+
+    def forget(self) -> None:
+        super().forget()
+        self.peak.zero_()
+        self.products.zero_()
+
+    def _scaled(
+        self, rewards: Tensor, terminated: Tensor, peak: Tensor, variance: Tensor, products: Tensor
+    ) -> Tensor:
+        _, total, shares, _, squares, crossed, _, _, squared_shares = products.unbind(-1)
         # With a discount of 1, no level fits until an episode has terminated.
         level = torch.where(shares > 0, total / shares, 0)
         spread = (squares - level * (2 * crossed - level * squared_shares)).clamp(min=1e-300).sqrt()
@@ -104,19 +134,17 @@ class RewardScale(RunningMoments, WithLaterBuffers):
         # The divisor grows with the offset, so to stretch the rest is to shrink that. The clamp
         # binds only on rewards that were never observed, as in a replay after `forget`.
         stretched = kept + stretch * self.removes_offset * residuals.clamp(-spread, spread)
-        return stretched.float() * self._factor(torch.maximum(self.peak, rewards.double().abs()))
+        peak = torch.maximum(peak, rewards.double().abs())
+        variance = (variance + _EPSILON * _unit(peak)).clamp(min=1e-70)
+        return stretched.float() * torch.minimum(variance.rsqrt(), _LIMIT / peak).float()
 
-    def forget(self) -> None:
-        super().forget()
-        self.peak.zero_()
-        self.products.zero_()
+    def _products_of(self, rewards: Tensor, terminated: Tensor) -> Tensor:
+        """Sum over the last dimension, to [..., 3, 3]."""
+        terms = torch.stack([torch.ones_like(rewards), rewards, self._shares(terminated)], -2)
+        return (terms.unsqueeze(-2) * terms.unsqueeze(-3)).sum(-1)
 
     def _shares(self, terminated: Tensor) -> Tensor:
         return 1 - self.gamma * (~terminated).double()
-
-    def _factor(self, peak: Tensor) -> Tensor:
-        variance = (self.variance + _EPSILON * _unit(peak)).clamp(min=1e-70)
-        return torch.minimum(variance.rsqrt(), _LIMIT / peak).float()
 
 
 def _unit(peak: Tensor) -> Tensor:
@@ -138,10 +166,14 @@ class RewardNormalizer(nn.Module):
         Without `terminated`, no episode that has ended is bootstrapped from.
         """
         terminated = ended if terminated is None else terminated
-        sums = self.moments.gamma * self.discounted_sums + rewards
-        self.moments.observe(rewards, sums, terminated)
-        self.discounted_sums.copy_(torch.where(ended, 0, sums))
+        self.moments.observe(rewards, self.add(rewards, ended), terminated)
         return self.moments(rewards, terminated)
+
+    def add(self, rewards: Tensor, ended: Tensor) -> Tensor:
+        """Add one step's rewards to the discounted sums, and return those."""
+        sums = self.moments.gamma * self.discounted_sums + rewards
+        self.discounted_sums.copy_(torch.where(ended, 0, sums))
+        return sums
 
     def restart_episodes(self) -> None:
         self.discounted_sums.zero_()

@@ -40,7 +40,9 @@ class Decisions(Batch):
 class Outcomes(Batch):
     """What came of it. `next_inputs` are from before any reset, with the last body's carry."""
 
+    #: As paid, within `clip_rewards`. With a normaliser, the episodes' discounted sums so far too.
     rewards: Tensor
+    reward_sums: Tensor | None
     terminated: Tensor
     truncated: Tensor
     next_inputs: Inputs
@@ -63,7 +65,9 @@ class Rollout(Stepper):
         carries, first = (agent.memories.entering(flags), flags) if agent.memories else ((), None)
         decisions = Decisions(inputs, labels, masks, actions, numbers, raw, carries, first)
         self.decisions = self.over_time(decisions)
-        self.outcomes = self.over_time(Outcomes(numbers, flags, flags, (*inputs, *carries[-1:])))
+        sums = None if agent.reward_normalizer is None else numbers
+        outcomes = Outcomes(numbers, sums, flags, flags, (*inputs, *carries[-1:]))
+        self.outcomes = self.over_time(outcomes)
 
     def run(self) -> None:
         """Take the steps, and fill all buffers."""
@@ -72,6 +76,14 @@ class Rollout(Stepper):
     def samples(self) -> Samples:
         """Return the rollout's observations, one step after the other."""
         return self.decisions.map(lambda each: each.flatten(0, 1)).as_samples()
+
+    def learned_rewards(self) -> Tensor:
+        """Return the rewards to learn from. Any normaliser takes them in, so call it once."""
+        outcomes, normalizer = self.outcomes, self.agent.reward_normalizer
+        if normalizer is None:
+            return outcomes.rewards
+        parts = outcomes.rewards, outcomes.reward_sums, outcomes.terminated
+        return normalizer.moments.step_by_step(*parts)
 
     @torch.no_grad()
     def act(self, observations: Observations) -> Tensor:
@@ -94,9 +106,10 @@ class Rollout(Stepper):
         terminated, truncated = rewards.terminated, rewards.truncated
         assert terminated is not None
         assert truncated is not None
-        if self.agent.reward_normalizer is not None:
-            reward = self.agent.reward_normalizer(reward, terminated | truncated, terminated)
+        normalizer = self.agent.reward_normalizer
+        sums = None if normalizer is None else normalizer.add(reward, terminated | truncated)
         next_inputs = self.agent.normalized(self.agent.layout(rewards.final_x))
         if self.agent.memories:
             next_inputs += (self.agent.memories.carried[-1],)
-        self.store(vars(self.outcomes), vars(Outcomes(reward, terminated, truncated, next_inputs)))
+        outcomes = Outcomes(reward, sums, terminated, truncated, next_inputs)
+        self.store(vars(self.outcomes), vars(outcomes))

@@ -48,7 +48,7 @@ class Iteration(OnPolicyIteration):
 
         values = values_of((*decisions.inputs, *decisions.carries[1:]))
         advantages = generalized_advantages(
-            outcomes.rewards,
+            self.rollout.learned_rewards(),
             values,
             values_of(outcomes.next_inputs),
             outcomes.terminated,

@@ -155,7 +155,7 @@ def one_update(**option):
     [line] = small(nb_tasks=1, train_steps_per_task=32).apply(method).train_log
     return {
         "returns": method._rounds.whole.returns.mean(),
-        "last reward": method._rounds.whole.rollout.outcomes.rewards[-1].mean(),
+        "last reward": method._rounds.whole.returns[-4:].mean(),
         "loss": line["total_loss"],
         "move": method.agent.optimizer.flat.dist(first_weights()),
     }
