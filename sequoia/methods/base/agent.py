@@ -148,6 +148,8 @@ class BaseAgent(Agent):
             if hparams.normalize_rewards
             else None
         )
+        if self.reward_normalizer and isinstance(self.model.head, ActorCriticHead):
+            self.model.head.scale_rewards = self.reward_normalizer.over_time
         self.env_steps = nn.Buffer(torch.zeros((), dtype=torch.int64))
         self.env_steps_at_update = nn.Buffer(torch.zeros((), dtype=torch.int64))
         #: The tasks that the latest `fit` has met. Their heads act where labels are hidden.
@@ -296,11 +298,10 @@ class BaseAgent(Agent):
 
     def _learned_from(self, rewards: Any) -> Tensor:
         values = clipped_rewards(rewards.y, self.hparams.clip_rewards)
-        if self.reward_normalizer is None:
+        # That head has them scaled at its update.
+        if self.reward_normalizer is None or isinstance(self.model.head, ActorCriticHead):
             return values
-        bootstraps = isinstance(self.model.head, ActorCriticHead)
-        ended = rewards.terminated | rewards.truncated
-        return self.reward_normalizer(values, ended, rewards.terminated if bootstraps else None)
+        return self.reward_normalizer(values, rewards.terminated | rewards.truncated)
 
 
 def consensus(policies: Sequence[Any]) -> Distribution:

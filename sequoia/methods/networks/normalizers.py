@@ -160,14 +160,15 @@ class RewardNormalizer(nn.Module):
         self.moments = RewardScale(gamma, is_centered)
         self.discounted_sums = nn.Buffer(torch.zeros(rows))
 
-    def forward(self, rewards: Tensor, ended: Tensor, terminated: Tensor | None = None) -> Tensor:
-        """Take in one step's rewards, and return them scaled.
+    def forward(self, rewards: Tensor, ended: Tensor) -> Tensor:
+        """Take in one step's rewards and scale them, for a learner that never bootstraps."""
+        self.moments.observe(rewards, self.add(rewards, ended), ended)
+        return self.moments(rewards, ended)
 
-        Without `terminated`, no episode that has ended is bootstrapped from.
-        """
-        terminated = ended if terminated is None else terminated
-        self.moments.observe(rewards, self.add(rewards, ended), terminated)
-        return self.moments(rewards, terminated)
+    def over_time(self, rewards: Tensor, ended: Tensor, terminated: Tensor) -> Tensor:
+        """Take in and scale each step of [time, rows], far more quickly than one by one."""
+        sums = torch.stack(list(map(self.add, rewards, ended)))
+        return self.moments.step_by_step(rewards, sums, terminated)
 
     def add(self, rewards: Tensor, ended: Tensor) -> Tensor:
         """Add one step's rewards to the discounted sums, and return those."""

@@ -1,5 +1,6 @@
 """Advantage actor-critic (Mnih et al., 2016), updated after a fixed number of steps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +64,8 @@ class ActorCriticHead(OutputHead):
         """
         super().__init__(input_space, action_space, reward_space, hparams, nb_tasks=nb_tasks)
         self.critic = TaskHeads(self.input_size, 1, nb_tasks, gain=1.0)
+        #: Maps an update's rewards, ends and terminations, [time, rows], to those to learn from.
+        self.scale_rewards: Callable[[Tensor, Tensor, Tensor], Tensor] = _as_paid
 
     def value(self, observations: Any, representations: Tensor) -> Tensor:
         """Return the critic's estimate for each row."""
@@ -107,7 +110,7 @@ class ActorCriticHead(OutputHead):
         self.clear_buffers()
         hparams, estimates = self.hparams, steps.values.detach()
         advantages = generalized_advantages(
-            steps.rewards,
+            self.scale_rewards(steps.rewards, steps.terminated | steps.truncated, steps.terminated),
             estimates,
             steps.next_values,
             steps.terminated,
@@ -126,3 +129,7 @@ class ActorCriticHead(OutputHead):
 
     def clear_buffers(self) -> None:
         self._steps: list[_Step] = []
+
+
+def _as_paid(rewards: Tensor, *_: Tensor) -> Tensor:
+    return rewards
