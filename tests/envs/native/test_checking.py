@@ -123,6 +123,47 @@ def test_a_run_refuses_what_would_make_its_scores_wrong(message):
         small(dataset=REFUSED_BY_A_RUN[message], max_episode_steps=None).apply(RandomMethod())
 
 
+class Climb(Slide):
+    """No row reaches the top in fewer than 26 steps."""
+
+    max_episode_steps = 100
+
+    def initial_state(self, uniform, task):
+        return 0 * uniform
+
+    def step(self, state, action, task):
+        following = (state + 0.02 * action[:, None]).clamp(max=1)
+        return following, task["speed"] * action, following[:, 0] > 0.5
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda state, reward, end: (state, reward + end.sum(), end),
+        lambda state, reward, end: (state, reward, end.any() | end),
+        lambda state, reward, end: (state, reward + end.sum() + torch.rand_like(reward), end),
+    ],
+    ids=["sum", "any", "with global draws"],
+)
+def test_rows_that_mix_only_at_a_goal_are_found(slip):
+    slipping = type("Slip", (Climb,), {"step": lambda *given: slip(*Climb.step(*given))})
+    with pytest.raises(UsageError, match="step mixes its rows"):
+        check_dynamics(slipping, steps=40)
+    with pytest.raises(UsageError, match="step mixes its rows"):
+        small(dataset=slipping, max_episode_steps=None).apply(RandomMethod())
+
+
+def test_an_image_may_be_a_permuted_view():
+    class Turned(Maze):
+        def observation_space(self):
+            return spaces.Box(0, 1, (2, 5, 5), np.uint8)
+
+        def observe(self, state, task):
+            return super().observe(state, task).repeat(1, 1, 1, 2).permute(0, 3, 1, 2)
+
+    assert " passed" in check_dynamics(Turned, steps=5)
+
+
 @pytest.mark.parametrize("message", list(NOTED_BY_A_RUN)[:3])
 def test_a_run_notes_what_is_doubtful(message):
     with pytest.warns(UserWarning, match=message):

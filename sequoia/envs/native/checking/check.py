@@ -17,6 +17,7 @@ from sequoia.envs.native.checking.functions import (
     device_faults,
     global_draws,
     impurities,
+    mixed_rows,
 )
 from sequoia.envs.native.checking.play import Fault
 from sequoia.envs.native.dynamics import (
@@ -64,7 +65,7 @@ def check_dynamics(
         try:
             # First, since a branch on one shared task would raise a less helpful error below.
             faults += capture_faults(dynamics, tasks)
-            faults += impurities(dynamics, tasks)
+            faults += list(impurities(dynamics, tasks)) or mixed_rows(dynamics, tasks, steps)
             faults += filter(None, [draws := global_draws(dynamics, tasks)])
             faults += value_faults(dynamics, tasks, steps)
             if not draws:
@@ -90,6 +91,7 @@ def inspect_dynamics(dynamics: Dynamics, tasks: Sequence[TaskValues]) -> list[st
     with seeded_globals(0, _CPU), torch.no_grad():
         try:
             _raise_any(dynamics, list(impurities(dynamics, tasks)))
+            _raise_any(dynamics, list(mixed_rows(dynamics, tasks, _STEPS_BEFORE_A_RUN)))
             notes = value_faults(dynamics, tasks, _STEPS_BEFORE_A_RUN)
             draws = global_draws(dynamics, tasks)
             notes += (

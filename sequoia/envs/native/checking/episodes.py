@@ -38,7 +38,7 @@ def value_faults(dynamics: Dynamics, tasks: Sequence[TaskValues], steps: int) ->
     choices, faults = branches_of(dynamics.action_space())[1].tolist(), {}
     for each in play(dynamics, task_tensors(tasks), steps):
         # The last observation of an episode that has failed may lie outside, as in CartPole.
-        x = torch.cat([each.x, each.final_x[~each.terminated]]).view(-1, len(low)).numpy()
+        x = torch.cat([each.x, each.final_x[~each.terminated]]).reshape(-1, len(low)).numpy()
         if not all(part.isfinite().all() for part in (each.following, each.reward, each.final_x)):
             faults["finite"] = "A state, a reward or an observation is not finite."
             break

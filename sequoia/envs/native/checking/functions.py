@@ -1,6 +1,7 @@
 """The faults of one call: what breaks capture, stays on the CPU, or is not pure."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,10 @@ from sequoia.envs.native.dynamics import (
 )
 
 _CPU = torch.device("cpu")
+_MIXES = (
+    "mixes its rows: what it returns for one depends on the others. Look for a sum, a mean, an "
+    "`any` or an index that has no `dim`."
+)
 #: A function's name, the function, and its arguments.
 _Call = tuple[str, Callable[..., Any], tuple[Any, ...]]
 
@@ -77,10 +82,37 @@ def impurities(dynamics: Dynamics, tasks: Sequence[TaskValues]) -> Iterator[str]
             for part in (slice(0, 2), slice(-2, None)):
                 rows = partial(map_leaves, lambda values, part=part: values[part])
                 if not are_close(rows(first), result(rows(args))):
-                    yield (
-                        f"{name} mixes its rows: what it returns for one depends on the others. "
-                        "Look for a sum, a mean, an `any` or an index that has no `dim`."
-                    )
+                    yield f"{name} {_MIXES}"
+
+
+def mixed_rows(dynamics: Dynamics, tasks: Sequence[TaskValues], steps: int) -> Iterator[str]:
+    """Take each step again with one row in the place of all. A goal may show a slip only late."""
+    checked, task = Checked(dynamics), task_tensors(tasks)
+    # With as many rows and the same seed, a row gets the same global draws.
+    draws = global_draws(dynamics, tasks)
+    seeded = partial(seeded_globals, 0, _CPU) if draws else nullcontext
+    for time, each in enumerate(play(dynamics, task, steps)):
+        row = time % ROWS
+        stepped = each.following, each.reward, each.terminated
+        calls = {
+            "step": ((each.state, each.action, task, each.uniform), stepped),
+            "observe": ((each.state, task), each.x),
+            "action_mask": ((each.state, task), each.mask),
+        }
+        for name, (args, together) in calls.items():
+            if draws:
+                with seeded():
+                    together = getattr(checked, name)(*map_leaves(torch.clone, args))
+            with seeded():
+                alone = getattr(checked, name)(*_rows(args, [row] * ROWS))
+            if not are_close(_rows(together, [row]), _rows(alone, [row])):
+                yield f"{name} {_MIXES}"
+                return
+
+
+def _rows(values: Any, rows: list[int]) -> Any:
+    index = torch.tensor(rows)
+    return map_leaves(lambda each: each.index_select(0, index), values)
 
 
 def global_draws(dynamics: Dynamics, tasks: Sequence[TaskValues]) -> str | None:

@@ -64,7 +64,7 @@ def _compare_spaces(dynamics: Dynamics, env: gymnasium.Env) -> None:
 
 
 def _compare_starts(dynamics: Dynamics, task: Task, env: gymnasium.Env, place: str) -> None:
-    ours = next(play(dynamics, task, 1, rows=_EPISODES)).x.view(_EPISODES, -1).double().numpy()
+    ours = next(play(dynamics, task, 1, rows=_EPISODES)).x.reshape(_EPISODES, -1).double().numpy()
     theirs = np.array([np.ravel(env.reset()[0]) for _ in range(_EPISODES)], np.float64)
     centre = theirs.mean(0)
     for entry in range(len(centre)):
