@@ -17,7 +17,7 @@ LEGEND = (
     "Task IQM and Task P are rliable's, which take every task's score. "
     "Area is under the learning curves. "
     "Backward, Zero-shot and Forward are the transfers. "
-    "Forward is from training episodes, against PPO from scratch."
+    "Forward is from training episodes, against the certificate's learner from scratch."
 )
 _METRIC_HEADINGS = {
     "generalization": "Generalization",

@@ -272,7 +272,9 @@ def _draw_areas(axes: Axes, results: MeasuredRun) -> None:
     axes.plot(areas, marker="o", ms=4, label="this run")
     reference = reference_areas(results)
     if not isinstance(reference, Undefined):
-        axes.plot(reference, marker="o", ms=3, ls="--", color="0.5", label="PPO from scratch")
+        axes.plot(
+            reference, marker="o", ms=3, ls="--", color="0.5", label="certificate: from scratch"
+        )
         axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2)
     if results.is_normalized or results.score == "success":
         axes.axhline(0, color="0.8", linewidth=0.6)

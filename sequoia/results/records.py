@@ -40,7 +40,7 @@ class BenchmarkRecord:
     #: Each task's scores that normalise to 0 and to 1; None where the constants do not hold.
     random_scores: list[float] | None
     solved_scores: list[float] | None
-    #: Each task's normalised learning-curve area for PPO from scratch, from the certificate.
+    #: Each task's normalised learning-curve area for the certificate's learner from scratch.
     reference_auc: list[float] | None
     #: The Method's presets: `tuned` on this benchmark, `untuned`, `overridden` or `none`.
     presets: str

@@ -123,7 +123,7 @@ def _metric_lines(results: MeasuredRun) -> Iterator[str]:
         if name == "forgetting" and value is not None and len(results.test_returns) == 2:
             figure += "  (this and the next two are from the eval_every grid)"
         if name == "forward_transfer" and value is not None:
-            figure += "  (of training episodes, against PPO from scratch)"
+            figure += "  (of training episodes, against the certificate's learner from scratch)"
         if is_raw and results.is_normalized:
             figure += f"  (a {raw_unit(results.score)}: the held-out tasks have no constants)"
         yield f"{name:<27}{figure}"

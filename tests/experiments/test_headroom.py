@@ -12,7 +12,12 @@ from sequoia.cli.main import main
 from sequoia.experiments import build_leaderboard, certificate_text, certify_benchmark
 from sequoia.experiments import certificates as certifying
 from sequoia.experiments.certificates.criteria import figure_of, make_certificate
-from sequoia.experiments.certificates.headroom import RETENTION, Candidate, judge_headroom
+from sequoia.experiments.certificates.headroom import (
+    RETENTION,
+    Candidate,
+    judge_headroom,
+    retention_methods,
+)
 from sequoia.methods import strategies
 from sequoia.settings.benchmarks import Benchmark, read_benchmark
 from tests.experiments.grid import toys
@@ -64,6 +69,16 @@ def test_what_keeps_the_finding_from_being_earned(means, more, state, words):
     found = judged(means, **more)
     assert found["state"] == state
     assert words in found["verdict"]
+
+
+@pytest.mark.parametrize("learner", ["ppo", "PPO", "sequoia.methods:PPO"])
+def test_one_strategy_of_each_kind_is_needed_however_the_learner_is_spelt(learner):
+    candidates = [Candidate(name, "tuned", []) for name in retention_methods(learner)]
+    assert [each.method.split("+")[1] for each in candidates if each.is_needed] == [
+        "packnet",
+        "clone",
+        "ewc",
+    ]
 
 
 def test_every_shipped_retention_strategy_is_a_candidate():

@@ -82,7 +82,7 @@ def certify_benchmark(
             tried = []
             for rival in (each for each in rivals if each.runs):
                 tried.append(measured(rival, *_train([rival.runs], root, pool, report)))
-                if shortfall(certificate["figures"]["scratch"], tried[-1]):
+                if shortfall(certificate["figures"]["scratch"], tried[-1]) == "none":
                     break
             certificate["headroom"] = judge_headroom(certificate, rivals, tried)
         paths = [root / f"{name}.certificate.json"]

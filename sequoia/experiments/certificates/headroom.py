@@ -40,9 +40,17 @@ class Candidate:
     #: Empty if it is not to be tried.
     runs: list[GridRun]
 
+    @property
+    def is_needed(self) -> bool:
+        return self.method.partition("+")[2] in NEEDED
 
-def retention_methods(learner: str, strategies: Sequence[str] = RETENTION) -> list[str]:
-    return [f"{learner}+{strategy}" for strategy in strategies]
+
+def retention_methods(learner: str) -> list[str]:
+    return [_spelt(f"{learner}+{strategy}") for strategy in RETENTION]
+
+
+def _spelt(method: str) -> str:
+    return method if is_path(method) or ":" in method else choose_method(method).name
 
 
 def read_candidates(given: Sequence[str] | None, benchmark: Benchmark) -> list[str] | None:
@@ -56,7 +64,7 @@ def read_candidates(given: Sequence[str] | None, benchmark: Benchmark) -> list[s
             f"{benchmark.name} measures {benchmark.measures}, and headroom is a finding of the "
             "retention certificate. Leave out the candidates."
         )
-    return [name if is_path(name) or ":" in name else choose_method(name).name for name in names]
+    return list(map(_spelt, names))
 
 
 def measured(candidate: Candidate, folders: Sequence[Path]) -> dict[str, Any]:
@@ -108,10 +116,8 @@ def judge_headroom(
             if shortfall(scratch, each) == "overlap"
         ]
         tuned = [each["method"] for each in tried if each["presets"] == "tuned"]
-        needed = retention_methods(certificate["learner"], NEEDED)
-        if lacking := [
-            c.method for c in candidates if c.method in needed and c.method not in tuned
-        ]:
+        needed = [each.method for each in candidates if each.is_needed]
+        if lacking := [method for method in needed if method not in tuned]:
             doubts.append(f"it needs runs of {_listed(lacking)} with tuned presets")
         elif best is None:
             doubts.append("no Method was tried")
