@@ -42,7 +42,7 @@ def current_device(device: torch.device) -> AbstractContextManager[object]:
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
     """Leave any autocast for a while: a Method's must not round an environment's dynamics."""
-    is_on = torch.is_autocast_enabled(device.type)
+    is_on = device.type != "meta" and torch.is_autocast_enabled(device.type)
     return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
 
 
