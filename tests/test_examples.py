@@ -9,7 +9,6 @@ import pytest
 from sequoia.methods import check_method
 from sequoia.settings import IncrementalRLSetting
 from tests.helpers import ROOT
-from tests.thinning import slow_except
 
 EXAMPLES = ROOT / "examples"
 # Random actions keep CartPole up for about 22 steps.
@@ -111,7 +110,8 @@ def test_the_wrapper_stack_trains_on_a_short_budget(capsys):
     assert re.fullmatch(r" 4,000 steps: mean return [\d.]+\n", capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("name", slow_except(NAMES, "quick_start"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
 def test_example_runs(name, tmp_path):
     # On the CPU and one thread, since the suite runs a process on each core.
     variables = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}

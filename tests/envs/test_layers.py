@@ -117,9 +117,13 @@ def test_a_gymnasium_step_is_at_most_eleven_frames_deep(monkeypatch, setting, da
     assert len(deepest := max(stacks, key=len)) <= 11, deepest
 
 
-def test_a_native_step_is_three_frames_deep(monkeypatch):
+def test_a_native_step_passes_these_layers_alone(monkeypatch):
     stacks = frames_of_steps(monkeypatch, CartPole, lambda: small(max_episode_steps=5))
-    assert {len(stack) for stack in stacks} == {3}
+    # The last three serve lists of environments, and draws inside a step.
+    layers = ["send", "step", "_advance", "_step_one", "advance"]
+    assert all([name.split(".")[-1] for name in stack[:-1]] == layers for stack in stacks), stacks[
+        0
+    ]
 
 
 def test_a_schedule_gives_the_stage_and_the_share_of_the_way_to_the_next():

@@ -15,6 +15,7 @@ from sequoia.experiments.search import search_space
 from sequoia.methods.strategies.strategy import STRATEGIES
 from tests.experiments.grid import toys
 from tests.experiments.grid.toys import SMALL, SMALL_FLAGS, Dial
+from tests.thinning import slow_except
 
 pytest.importorskip("optuna")
 OPTIONS = SMALL | {"nb_tasks": 1, "max_episode_steps": 40}
@@ -57,7 +58,7 @@ def test_the_best_file_gives_the_best_trials_scores():
     assert (results.best.scores, results.best.score) == (scores, sum(scores) / 2)
 
 
-@pytest.mark.parametrize("jobs", [1, 4])
+@pytest.mark.parametrize("jobs", slow_except([1, 4], 4))
 @pytest.mark.filterwarnings("ignore:The run in")
 def test_an_interrupted_sweep_loses_and_repeats_nothing(trained, jobs):
     Path("mishaps").touch()

@@ -22,6 +22,7 @@ from tests.experiments.breaks import ppo
 from tests.helpers import assert_same_state, on_gpu, small, without_times
 from tests.methods.off_policy import runs as off_policy
 from tests.methods.strategies.runs import NAMES, strategy
+from tests.thinning import slow_except
 
 LEARNERS = {
     "ppo": partial(PPO, horizon=4, lr=0.01),
@@ -207,7 +208,7 @@ def test_a_layer_norm_comes_before_every_activation(name, function):
     assert layers.output_size == expected.shape[1]
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", slow_except(LEARNERS, "ppo", "sac", "base"))
 def test_every_learner_takes_the_options(name):
     method = LEARNERS[name](activation="silu", norm="layer", optimizer="rmsprop", hidden=[8])
     cue_setting("image", "discrete", 64).apply(method)

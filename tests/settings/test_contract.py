@@ -13,6 +13,7 @@ from sequoia import Method, UsageError
 from sequoia.settings.rl.tree import SETTINGS
 from tests.helpers import on_gpu
 from tests.loopback import local_ray, needs_ray
+from tests.thinning import slow_except
 
 GRAVITIES, STEPS, EPISODE, TEST_EPISODES = [2.0, 4.0, 8.0], 300, 5, 4
 # Tasks, whether boundaries are announced, and labels in training and in testing.
@@ -151,7 +152,7 @@ def runners():
 @needs_ray
 class TestWithTwoRunners:
     @pytest.mark.covering
-    @pytest.mark.parametrize("name", CONTRACT)
+    @pytest.mark.parametrize("name", slow_except(CONTRACT, "continual_rl", "multi_task_rl"))
     @pytest.mark.parametrize("dataset", ["Pendulum-v1", "gymnasium:Pendulum-v1"])
     def test_contract(self, runners, dataset, name):
         check_contract(ShardedSpy(*runners), dataset, name, 21, "cpu")

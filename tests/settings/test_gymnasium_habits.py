@@ -81,6 +81,7 @@ def test_task_values_keep_their_kinds():
     assert [task["tag"] for task in results.tasks] == ["007", 2]
 
 
+@pytest.mark.slow
 def test_constructor_and_space_draws_repeat_with_any_workers():
     noisy = paying(lambda env: env.bias + env.action_space.sample(), bias=lambda: np.random.rand())
     alone, spread = (scores(noisy, [{}], num_workers=n, test_episodes_per_task=9) for n in (0, 2))

@@ -16,6 +16,7 @@ from sequoia.settings.rl.plan import plan_run
 from tests.experiments.breaks import ppo
 from tests.helpers import Scripted, small
 from tests.probes import Constant, Goal
+from tests.thinning import slow_except
 
 GOALS = [partial(Goal, 1), partial(Goal, 0, "is_success", terminates=False)]
 
@@ -24,7 +25,7 @@ def always_one(observations):
     return torch.ones(observations.batch_size, dtype=torch.int64)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", slow_except([0, 1], 0))
 def test_an_episode_scores_one_if_any_step_succeeds_and_the_method_still_gets_rewards(workers):
     rewards = set()
 

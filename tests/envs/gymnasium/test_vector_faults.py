@@ -11,6 +11,7 @@ import pytest
 from sequoia import RunError, UsageError
 from sequoia.envs.gymnasium.vector import make_batched_env
 from tests.envs.gymnasium.vector_toys import Faulty, is_running, survivors
+from tests.thinning import slow_except
 
 ROOT = Path(__file__).parents[3]
 here_and_in_workers = pytest.mark.parametrize("workers", [0, 2])
@@ -134,7 +135,7 @@ env.reset()
 """
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("ending", slow_except([signal.SIGINT, signal.SIGKILL], signal.SIGKILL))
 def test_no_process_outlives_a_parent_whose_worker_hangs(ending):
     command = [sys.executable, "-c", PARENT]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as parent:

@@ -12,6 +12,7 @@ from gymnasium.wrappers import TimeLimit, TransformAction, TransformReward
 from sequoia import UsageError
 from sequoia.envs.gymnasium.vector import make_batched_env
 from tests.envs.gymnasium.vector_toys import Counter, GlobalNoise
+from tests.thinning import slow_except
 
 here_and_in_workers = pytest.mark.parametrize("workers", [0, 2])
 
@@ -48,7 +49,7 @@ def test_five_copies_match_gymnasium(env_id, workers):
     assert found[1][1] in ours.reward_space
 
 
-@pytest.mark.parametrize("factory", ["CartPole-v1", GlobalNoise])
+@pytest.mark.parametrize("factory", slow_except(["CartPole-v1", GlobalNoise], GlobalNoise))
 def test_results_are_the_same_for_every_worker_count(factory):
     first, *others = [
         trajectory(make_batched_env(factory, 3, num_workers=workers), seed=7)

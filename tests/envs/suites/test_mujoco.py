@@ -12,6 +12,7 @@ from sequoia.envs import MultiTaskEnvironment, PixelObservationWrapper
 from sequoia.envs.wrappers.attributes import SCALES
 from sequoia.settings import ContinualRLSetting, IncrementalRLSetting
 from tests.helpers import Scripted, small
+from tests.thinning import slow_except
 
 mujoco = pytest.importorskip("mujoco")
 BODIES = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"]
@@ -105,7 +106,9 @@ def test_tasks_are_sampled_only_when_several_are_asked_for():
     assert 0.5 <= min(scales) < max(scales) <= 1.5
 
 
-@pytest.mark.parametrize("setting", [IncrementalRLSetting, ContinualRLSetting])
+@pytest.mark.parametrize(
+    "setting", slow_except([IncrementalRLSetting, ContinualRLSetting], ContinualRLSetting)
+)
 @pytest.mark.parametrize(
     ("task", "message"),
     [

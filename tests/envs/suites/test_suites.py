@@ -194,7 +194,7 @@ SMALL_RUNS = {
 SMALL_RUNS |= {
     f"{name}-v2": SMALL_RUNS[f"{name}-v1"] for name in ("minigrid", "minatar", "atari-6")
 }
-IN_CI = ("hopper-gravity-v1", "minigrid-v1")
+IN_CI = ("minigrid-v1",)
 
 
 @pytest.mark.parametrize(

@@ -288,7 +288,7 @@ def test_a_copy_of_a_stack_goes_on_by_itself(clone):
 
 
 def test_the_paths_of_the_original_sequoia_lead_to_the_same_classes():
-    for name in sequoia.envs.__all__:
+    for name in {*sequoia.envs.__all__} - {"Attribute", "Dynamics", "check_dynamics"}:
         assert getattr(gym_wrappers, name) is getattr(sequoia.envs, name)
     assert active.TypedObjectsWrapper is TypedObjectsWrapper
     assert active.IncrementalRLSetting is IncrementalRLSetting

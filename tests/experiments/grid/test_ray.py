@@ -85,6 +85,7 @@ def kill_all(process):
     process.stdout.close()
 
 
+@pytest.mark.slow
 def test_a_stopped_run_comes_back_from_ray_and_goes_on(
     users_folder, on_loopback, monkeypatch, tmp_path
 ):

@@ -226,6 +226,7 @@ def test_an_environment_that_always_fails_stops_the_run(ray, fault, match):
     wait_until(lambda: ray.available_resources().get("CPU") == 2, seconds=60)
 
 
+@pytest.mark.slow
 def test_the_modules_that_were_sent_come_before_a_nodes_own(tmp_path, monkeypatch):
     from sequoia.methods.appo.runner import Runner
 

@@ -19,6 +19,7 @@ from tests.helpers import assert_same_state, on_gpu, small
 from tests.methods.off_policy.runs import VARIANTS, learner, train, weights_of
 from tests.methods.strategies.directions import acting_the_right_way
 from tests.methods.strategies.runs import NAMES, strategy
+from tests.thinning import slow_except
 
 ALL = [*NAMES, "replay"]
 ZERO = {name: {"strength": 0} for name in NAMES if name not in ("packnet", "reset")}
@@ -47,7 +48,7 @@ def test_strategies_of_zero_strength_give_the_plain_learners_weights(variant):
 
 
 @pytest.mark.parametrize(("backend", "device"), [("recorded", "cpu"), on_gpu("graph", "cuda")])
-@pytest.mark.parametrize("variant", ["sac", "dqn"])
+@pytest.mark.parametrize("variant", slow_except(["sac", "dqn"], "sac"))
 def test_all_strategies_compose_under_capture(variant, backend, device):
     def run(backend):
         fields = {"backend": backend, "device": device}

@@ -9,6 +9,7 @@ from sequoia import RunError, UsageError
 from sequoia.capture import backends, captured
 from sequoia.core.batches import Observations
 from sequoia.envs.native import NATIVE_ENVS
+from sequoia.envs.native.minatar import GAMES
 from sequoia.methods import PPO
 from sequoia.settings import (
     ContinualRLSetting,
@@ -31,7 +32,9 @@ CASES = [
     ),
     *[
         (DiscreteTaskAgnosticRLSetting, name, {"normalize_observations": True})
+        # The games have this test among their own.
         for name in NATIVE_ENVS
+        if name not in GAMES
     ],
     (MultiTaskRLSetting, "Pendulum-v1", {"multihead": True, "normalize_rewards": False}),
     (TaskIncrementalRLSetting, "Acrobot-v1", {"multihead": True, "deterministic": False}),

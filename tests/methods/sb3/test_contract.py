@@ -17,6 +17,7 @@ from sequoia.settings import ContinualRLSetting, IncrementalRLSetting
 from sequoia.settings.rl.tree import SETTINGS
 from tests.helpers import on_gpu, small, without_times
 from tests.methods.sb3.agents import TINY, dataset_for
+from tests.thinning import slow_except
 
 EVERYTHING_ON = {
     "normalize_observations": True,
@@ -69,7 +70,7 @@ def test_it_spends_the_whole_budget_of_every_setting(name):
         assert any("loss" in term for term in results.train_log[-1])
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", slow_except(TINY, *list(TINY)[::2]))
 def test_tests_inside_a_step_change_nothing_and_the_seed_does(name):
     def run(**options):
         method = TINY[name](**EVERYTHING_ON)

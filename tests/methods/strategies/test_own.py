@@ -14,6 +14,7 @@ from sequoia.settings import TaskIncrementalRLSetting
 from tests.experiments.breaks import assert_same_run, ppo, run_in_pieces
 from tests.helpers import on_gpu, small
 from tests.methods.off_policy import runs as off_policy
+from tests.thinning import slow_except
 
 LEARNERS = {
     "ppo": partial(PPO, horizon=4, epochs=1, minibatches=2, hidden=[8]),
@@ -62,7 +63,7 @@ class Spy(ToFive):
 
 
 @pytest.mark.usefixtures("no_plots")
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", slow_except(LEARNERS, "ppo", "sac", "base"))
 def test_every_learner_trains_masks_and_parameters_shows_its_minibatch_and_resumes(name, tmp_path):
     def make():
         return LEARNERS[name](strategies=[Spy(), TaskMasks()], lr=0.01)

@@ -21,6 +21,7 @@ from tests.cues import cue_setting
 from tests.helpers import assert_same_state, on_gpu, without_times
 from tests.methods.strategies.directions import acting_the_right_way
 from tests.methods.strategies.runs import LEARNERS, NAMES, strategy, train, weights_of
+from tests.thinning import slow_except
 
 STATIONARY = {"traditional_rl", "multi_task_rl"}
 REFUSED = dict.fromkeys(("ewc", "mas", "l2", "reset"), STATIONARY)
@@ -116,7 +117,12 @@ def test_replays_give_exactly_the_eager_run(name, backend, device):
 
 
 @pytest.mark.parametrize(("backend", "device"), [("recorded", "cpu"), on_gpu("graph", "cuda")])
-@pytest.mark.parametrize("setting", [TaskIncrementalRLSetting, DiscreteTaskAgnosticRLSetting])
+@pytest.mark.parametrize(
+    "setting",
+    slow_except(
+        [TaskIncrementalRLSetting, DiscreteTaskAgnosticRLSetting], TaskIncrementalRLSetting
+    ),
+)
 def test_all_strategies_compose_under_capture(setting, backend, device):
     names = [name for name in NAMES if setting.name not in REFUSED.get(name, ())]
     assert_backends_agree(names, setting, backend, device, dataset="PendulumSensors-v1")
