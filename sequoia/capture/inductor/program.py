@@ -119,7 +119,7 @@ class _Program(Listener):
         return result
 
 
-def _function_for(op: OpOverload, args: Any) -> Callable[..., object]:
+def _function_for(op: OpOverload, args: Any) -> Callable[..., Any]:
     if op is aten.mm.out:
         return product_for(*args)
     # A recurrent layer returns more with autograd on, even where nothing needs a gradient.

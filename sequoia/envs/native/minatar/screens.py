@@ -47,7 +47,8 @@ def screen_of_things(things: Sequence[tuple[Tensor | int, Tensor, Tensor]], rule
 
     A thing whose column is off the screen is left out. The first is the player, who never is.
     """
-    order, indices = rules.channel_order, []
+    order = rules.channel_order
+    indices: list[Tensor] = []
     for channel, line, column in things:
         line, column = torch.broadcast_tensors(line, column)
         place = order.expand(len(line), -1).gather(1, (torch.zeros_like(line) + channel).long())
