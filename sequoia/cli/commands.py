@@ -22,6 +22,10 @@ class _EachRunOptions(Options):
     )
     logger: tuple[str, ...] = option((), "Also log to tensorboard, wandb, or both.")
     gif: bool = option(False, "Film the trained Method on each task.")
+    diagnostics: tuple[str, ...] = option(
+        (),
+        "Also log and plot weight_norm, effective_rank, dormant_share, or package.module:function.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

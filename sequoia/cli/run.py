@@ -44,6 +44,7 @@ def run(given: Flags) -> None:
                 monitors=[progress, Plotter(Path(output).expanduser().absolute())],
                 checkpoint_every=options.checkpoint_every,
                 loggers=options.logger,
+                diagnostics=options.diagnostics,
             )
         except Interrupted as stop:
             if options.output or not Path(output).exists():

@@ -50,10 +50,16 @@ def room_for(needed: int, device: torch.device) -> int:
 
 
 def state_bytes(state: Any) -> int:
-    """Count the bytes of the tensors and arrays in a `state_dict`, or in any part of one."""
-    if isinstance(state, Mapping | list | tuple):
-        return sum(map(state_bytes, state.values() if isinstance(state, Mapping) else state))
-    return getattr(state, "nbytes", 0)
+    """Count the bytes of the tensors and arrays in a `state_dict`. A shared one counts once."""
+    sizes: dict[Any, int] = {}
+    waiting = [state]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, Mapping | list | tuple):
+            waiting += part.values() if isinstance(part, Mapping) else part
+        elif size := getattr(part, "nbytes", 0):
+            sizes[part.data_ptr() if isinstance(part, torch.Tensor) else id(part), size] = size
+    return sum(sizes.values())
 
 
 def gibibytes(count: int) -> str:

@@ -12,6 +12,7 @@ from sequoia.config.component import Component
 
 if TYPE_CHECKING:
     from gymnasium import Space
+    from torch import Tensor
 
     from sequoia.core.batches import Observations
     from sequoia.envs import GymDataLoader
@@ -120,4 +121,24 @@ class Method(Component, ABC):
 
         None stands for unknown.
         """
+        return None
+
+    def trained_parameters(self) -> list[Tensor]:
+        """Return the weights that it trains, for the cost `parameters` and for diagnostics.
+
+        By default these are the unfrozen ones of the modules among its attributes, and of those in
+        its lists and dicts.
+        """
+        from torch import nn
+
+        held: list[Any] = [self]
+        for each in vars(self).values():
+            each = list(each.values()) if isinstance(each, dict) else each
+            held += each if isinstance(each, list | tuple) else [each]
+        weights = [each for each in held if isinstance(each, nn.Parameter)]
+        weights += [w for each in held if isinstance(each, nn.Module) for w in each.parameters()]
+        return [each for each in dict.fromkeys(weights) if each.requires_grad]
+
+    def gradient_steps_taken(self) -> int | None:
+        """Return the optimiser steps so far, for the cost `gradient_steps`. None is unknown."""
         return None

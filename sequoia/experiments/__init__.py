@@ -6,6 +6,7 @@ from sequoia.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from sequoia.experiments.certificates import certificate_text, certify_benchmark
+    from sequoia.experiments.diagnostics import Diagnostics
     from sequoia.experiments.gifs import make_gifs
     from sequoia.experiments.grid.running import bench
     from sequoia.experiments.loading import evaluate_run, load_method
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from sequoia.results.results import load_results
 
 __all__ = [
+    "Diagnostics",
     "LoggerMonitor",
     "bench",
     "build_leaderboard",
@@ -33,6 +35,7 @@ __all__ = [
 __getattr__, __dir__ = lazy_exports(
     __name__,
     {
+        "Diagnostics": "diagnostics",
         "LoggerMonitor": "loggers",
         "bench": "grid.running",
         "build_leaderboard": ".reports.leaderboard",

@@ -19,6 +19,7 @@ from sequoia.core.errors import RunError, UsageError, warn
 from sequoia.core.files import explaining_failure, read_json, write_json
 from sequoia.core.method import Method
 from sequoia.experiments.checkpoints import CHECKPOINT, PREVIOUS, Checkpointer, latest_checkpoint
+from sequoia.experiments.diagnostics import read_diagnostics
 from sequoia.experiments.loading import recipe_of
 from sequoia.experiments.loggers import monitors_for
 from sequoia.results import Results
@@ -36,7 +37,7 @@ from sequoia.results.results import (
     write_plots,
 )
 from sequoia.settings import RLSetting
-from sequoia.settings.monitor import Keeper, Monitor, SafePoint
+from sequoia.settings.monitor import Keeper, Monitor, Probe, SafePoint
 from sequoia.settings.resuming import attribute_digests, can_resume, changed_attributes
 from sequoia.settings.rl.plan import Plan, plan_run
 
@@ -52,6 +53,7 @@ def run_in_folder(
     checkpoint_every: int | None = None,
     loggers: Any = (),
     notes: Iterable[str] = (),
+    diagnostics: Any = (),
 ) -> Results:
     """Apply a Method to a Setting, and keep the run in a folder, or go on with it there.
 
@@ -65,14 +67,15 @@ def run_in_folder(
         checkpoint_every: Training steps between checkpoints. Unset: about a minute's.
         loggers: Lightning loggers, or the names `tensorboard` and `wandb`.
         notes: Sentences to add to the `notes` of the Results.
+        diagnostics: What to measure for each line of the log, as `Diagnostics` takes it.
     """
     if checkpoint_every is not None:
         checkpoint_every = read_int("checkpoint_every", checkpoint_every)
         check_range("checkpoint_every", checkpoint_every, at_least=1)
     path, plan = Path(os.path.expanduser(output)), plan_run(setting, method)
-    monitors = [*monitors, *monitors_for(loggers, path)]
+    monitors = [*monitors, *monitors_for(loggers, path), *read_diagnostics(diagnostics)]
     if _holds_finished_run(path, plan, method):
-        return _finished_results(path, plan)
+        return _finished_results(path, plan, monitors)
     with ExitStack() as open_files:
         writer = _Writer(path, plan, method, checkpoint_every, open_files)
         with writer.checkpointer.interrupts:
@@ -92,11 +95,13 @@ def run_differences(content: dict[str, Any], plan: Plan, method: Method) -> list
     ]
 
 
-def _finished_results(path: Path, plan: Plan) -> Results:
+def _finished_results(path: Path, plan: Plan, monitors: list[Monitor]) -> Results:
     results = load_results(path)
     message = f"{path} holds this run, finished. Nothing was trained."
     if results.fingerprints is None and any(map(plan.fingerprints.has_code, PARTS)):
         message += " It has no fingerprints, so a change to your code or its values would not show."
+    if not results.diagnostics and any(isinstance(each, Probe) for each in monitors):
+        message += " It has no diagnostics, which need a new run in another folder."
     warn(message, stacklevel=3)
     restore_plots(path, lambda: results)
     if edits := plan.fingerprints.edits_since(results.fingerprints):

@@ -29,6 +29,8 @@ from sequoia.methods.strategies.strategy import Strategy
 from sequoia.methods.users_optimizer import capture_steps, make_optimizer
 from sequoia.settings import SettingView
 
+MOST_RECENT_ROWS = 1024
+
 
 class Agent(nn.Module):
     """The networks, optimiser, normaliser, schedules and strategies.
@@ -175,6 +177,10 @@ class Agent(nn.Module):
     def test_choice(self, policy: Distribution, seen: Samples) -> Tensor:
         return policy.mode() if self.hparams.deterministic else policy.sample(self.test_random)
 
+    def recent_samples(self, present: Observations) -> Samples:
+        """Return up to `MOST_RECENT_ROWS` that it has lately trained on, or else `present`."""
+        return self.learner.samples_of(present)
+
     def prepare_test(self, first: Observations) -> None:
         """Do on the host what the captured steps of a test cannot."""
         if self.memories is not None:
@@ -188,6 +194,7 @@ class Agent(nn.Module):
         # A strategy's parameters were not trained at first, and so had no optimiser.
         own = self.strategies.optimizer
         unsaved = {} if own is None else own.state_dict(prefix="strategies.optimizer.")
+        unsaved["strategies.gradient_steps"] = torch.tensor(math.nan)
         return unsaved | {keys[key]: value for key, value in state.items()}
 
     def _capturer_for_model(self) -> Capturer:

@@ -1,5 +1,6 @@
 """The base of the Methods that take strategies."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -84,7 +85,11 @@ class LearnerMethod(Method):
             return self.agent.test_actions(observations)
 
     def dormant_share(self, observations: Observations) -> float | None:
-        return self.agent.strategies.dormant_share(observations)
+        return self.agent.strategies.dormant_share(self.agent.learner.samples_of(observations))
+
+    def gradient_steps_taken(self) -> int | None:
+        steps = self.agent.strategies.gradient_steps.item()
+        return None if math.isnan(steps) else int(steps)
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that training uses: networks, optimisers, clocks, streams and strategies."""

@@ -21,6 +21,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 from PIL import Image
 
+from sequoia.core.errors import printable
 from sequoia.results.measures import MeasuredRun, Scale, reference_areas
 from sequoia.results.metrics import Undefined
 from sequoia.results.records import stage_curves, total_steps, training_periods
@@ -31,6 +32,7 @@ _LEGEND_WIDTH, _BAR_GAP, _BAR_WIDTH = 1.2, 0.25, 0.18
 _MOST_PANELS, _MOST_COLUMNS, _ROWS_BEFORE_A_NEW_COLUMN = 100, 5, 6
 # A test gets a dot where a column of panels has room for this many.
 _MOST_DOTS = 60
+_MOST_DIAGNOSTICS = 12
 _SHADING = {
     "stepwise": "shaded: the task's training period",
     "smooth": "shaded: training is nearest to this task",
@@ -247,6 +249,37 @@ def held_out(results: MeasuredRun) -> Figure | None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     _lay_out(figure, above, None)
+    return figure
+
+
+def diagnostics(results: MeasuredRun) -> Figure | None:
+    """Plot each diagnostic of the log in a panel of its own; None with no such lines."""
+    series = {
+        name: points
+        for name in results.diagnostics[:_MOST_DIAGNOSTICS]
+        if (points := [(x["env_steps"], x[name]) for x in results.train_log if name in x])
+    }
+    if not series:
+        return None
+    figure, above = titled_figure(results, 9, 1.1 + 1.7 * len(series))
+    panels = figure.subplots(len(series), sharex=True, squeeze=False, gridspec_kw={"hspace": 0.3})
+    # Beyond this, the lines between tasks would hide the curves.
+    starts = (results.task_starts or [])[1:] if len(results.task_starts or []) <= _MOST_DOTS else []
+    for axes, (name, points) in zip(panels[:, 0], series.items(), strict=True):
+        dot = "o" if len(points) <= _MOST_DOTS else ""
+        axes.plot(*zip(*points, strict=True), marker=dot, ms=3, lw=1.2, clip_on=False)
+        axes.text(0, 1.03, printable(name), transform=axes.transAxes, parse_math=False)
+        axes.vlines(starts, 0, 1, "0.7", ":", transform=axes.get_xaxis_transform(), zorder=0)
+        axes.ticklabel_format(axis="y", useOffset=False, style="plain")
+        axes.spines[["top", "right"]].set_visible(False)
+    keys = ["dotted: a task starts"] if starts else []
+    if results.diagnostics[_MOST_DIAGNOSTICS:]:
+        keys.append(f"the first {_MOST_DIAGNOSTICS} of {len(results.diagnostics)} terms")
+    label = "training steps" + (f" ({'; '.join(keys)})" if keys else "")
+    axes.set(xlim=(0, total_steps(results)), xlabel=label)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    left = EDGE + numbers_width(axes.yaxis for axes in panels[:, 0])
+    set_margins(figure, left=left, right=3 * EDGE, above=above + LINE, below=BELOW)
     return figure
 
 

@@ -96,6 +96,8 @@ def _check_training(results: MeasuredRun) -> None:
     _require(len(results.tasks) == count > 0, "tasks and training_curves must have the same tasks")
     _require(total > 0, "config.setting.train_steps_per_task must be above 0")
     _require(results.wall_seconds >= 0, "wall_seconds must be at least 0")
+    for name, cost in results.costs.items():
+        _require(cost is None or cost >= 0, f"costs.{name} must be at least 0")
     _require(
         results.task_change in ("smooth", "stepwise", "drawn"),
         f"task_change must be smooth, stepwise or drawn, not {shown(results.task_change)}",

@@ -12,6 +12,7 @@ from sequoia.results.fingerprints import Fingerprints
 from sequoia.results.metrics import Undefined
 
 Period = tuple[float, float]
+COSTS = ("parameters", "state_bytes", "gradient_steps")
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,10 @@ class RunRecord:
     #: What a reader of the scores should know, such as episodes that a resume cut short.
     notes: list[str] = field(default_factory=list)
     env_steps: dict[str, int]
+    #: The trained Method's `parameters`, `state_bytes` and `gradient_steps`. None is unknown.
+    costs: dict[str, int | None] = field(default_factory=dict, compare=False)
+    #: The terms of the log that are diagnostics.
+    diagnostics: list[str] = field(default_factory=list, compare=False, repr=False)
     backend: str
     versions: dict[str, str]
     hardware: dict[str, Any]
@@ -113,6 +118,7 @@ class RunRecord:
     train_log: list[dict[str, Any]] = field(default_factory=list, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "costs", dict.fromkeys(COSTS) | self.costs)
         if not self.task_order:
             object.__setattr__(self, "task_order", list(range(len(self.tasks))))
 

@@ -27,7 +27,14 @@ FORMAT_VERSION = 1
 CONFIG, RESULTS, LOG = "config.json", "results.json", "train_log.jsonl"
 GRID, FAILURE, SWEEP = "grid.json", "failure.json", "sweep.json"
 #: Every name that `Results.make_plots` can return.
-PLOT_NAMES = ("learning_curves", "task_matrix", "task_scores", "plasticity", "held_out")
+PLOT_NAMES = (
+    "learning_curves",
+    "task_matrix",
+    "task_scores",
+    "plasticity",
+    "held_out",
+    "diagnostics",
+)
 # results.json holds these for its readers. `from_json` computes them anew.
 _DERIVED = (
     "objective",
@@ -48,7 +55,7 @@ class Results(MeasuredRun):
     """The raw scores of a run. Every other figure is computed from them.
 
     Its fields are described in `RunRecord`, and its figures in `MeasuredRun`.
-    Two Results are equal when they differ only in their times, logs and fingerprints.
+    Two Results are equal when they differ only in their times, costs, logs and fingerprints.
     """
 
     def summary(self) -> str:
@@ -65,6 +72,7 @@ class Results(MeasuredRun):
             "task_scores": plots.task_scores(self),
             "plasticity": plots.plasticity(self),
             "held_out": plots.held_out(self),
+            "diagnostics": plots.diagnostics(self),
         }
         return {name: figure for name, figure in figures.items() if figure is not None}
 
@@ -127,14 +135,15 @@ def load_results(folder: str | Path) -> Results:
     return results
 
 
-def _missing_plots(folder: Path, *, has_held_out: bool) -> list[str]:
-    names = [name for name in PLOT_NAMES if has_held_out or name != "held_out"]
+def _missing_plots(folder: Path, results: Results) -> list[str]:
+    has_data = {"held_out": results.test_tasks, "diagnostics": results.diagnostics}
+    names = [name for name in PLOT_NAMES if has_data.get(name, True)]
     return [name for name in names if not (folder / f"{name}.png").exists()]
 
 
 def write_plots(folder: Path, results: Results) -> None:
     """Write those of a run's plots that its folder lacks."""
-    if not _missing_plots(folder, has_held_out=bool(results.test_tasks)):
+    if not _missing_plots(folder, results):
         return
     from sequoia.results.plots import png_of
 
@@ -159,11 +168,9 @@ def serve_plots(connection: Connection) -> None:
 
 def restore_plots(folder: Path, read: Callable[[], Results]) -> None:
     """Make the plots that a finished run has lost, as to a full disk. Its scores matter more."""
-    if not _missing_plots(folder, has_held_out=True):
-        return
     try:
         results = read()
-        if not (missing := _missing_plots(folder, has_held_out=bool(results.test_tasks))):
+        if not (missing := _missing_plots(folder, results)):
             return
         from sequoia.results.plots import plasticity
 

@@ -37,6 +37,24 @@ def decimals_to_show(scores: Iterable[float]) -> int:
     return max(1, 2 - math.floor(math.log10(largest or 1)))
 
 
+def bytes_text(count: float) -> str:
+    """Write a size with three digits, in powers of 1,000.
+
+    >>> bytes_text(1_234_567)
+    '1.23 MB'
+    """
+    rounded = float(f"{count:.3g}")
+    power = min(int(math.log10(max(rounded, 1))) // 3, 4)
+    return f"{rounded / 1000**power:g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def cost_text(name: str, count: int) -> str:
+    """Write one of a run's costs, with its unit."""
+    if name == "state_bytes":
+        return f"{bytes_text(count)} of state"
+    return f"{count:,} {printable(name).replace('_', ' ')}"
+
+
 def seeds_text(seeds: Iterable[int]) -> str:
     """Write seeds briefly.
 
@@ -101,8 +119,10 @@ def summary_text(results: MeasuredRun) -> str:
         console.print(line, soft_wrap=True)
     steps = ", ".join(f"{count:,} {name}" for name, count in results.env_steps.items())
     capturing = f", {results.capture_seconds:.1f} s of it compiling and capturing"
+    known = [cost_text(name, each) for name, each in results.costs.items() if each is not None]
+    costs = f"Costs: {', '.join(known)}\n" if known else ""
     console.print(
-        f"\nSteps: {steps}\nTime: {results.wall_seconds:.1f} s on "
+        f"\nSteps: {steps}\n{costs}Time: {results.wall_seconds:.1f} s on "
         f"{results.config['setting']['device']} with the {results.backend} backend"
         f"{capturing if results.capture_seconds else ''}"
     )

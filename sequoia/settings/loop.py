@@ -17,8 +17,9 @@ from sequoia.envs import GymDataLoader
 from sequoia.envs.budget import BudgetListener, StepBudget
 from sequoia.results import Results
 from sequoia.settings.base import Assumptions, SettingView
+from sequoia.settings.costs import costs_of
 from sequoia.settings.measurements import Measurements
-from sequoia.settings.monitor import History, Keeper, Monitor, SafePoint
+from sequoia.settings.monitor import History, Keeper, Monitor, Probe, SafePoint
 from sequoia.settings.resuming import PointsInFit, doubts_about, load_method_state, lost_attributes
 
 
@@ -83,7 +84,7 @@ class Scenario(Protocol):
         """Return the task being trained, if tasks come in an order."""
 
     def latest_observations(self) -> Observations:
-        """Return a batch from the end of the latest `fit`."""
+        """Return a batch of the training environments' present observations."""
 
     def raise_if_faulty(self) -> None:
         """Raise the errors that a step could not raise without waiting for the device."""
@@ -107,6 +108,7 @@ class Run(BudgetListener):
         #: The monitors that have heard `on_start`.
         self._listening: list[Monitor] = []
         self._keeper = next((each for each in monitors if isinstance(each, Keeper)), None)
+        self._probes = [each for each in monitors if isinstance(each, Probe)]
         self._budget, self._capturer = scenario.train_budget, scenario.capturer
         self._budget.listener = self
         self._capturer.compile_listeners.append(lambda: self._tell("on_compile"))
@@ -127,6 +129,8 @@ class Run(BudgetListener):
                 else:
                     self._inspect()
                 self._method.configure(scenario.open(at_end, self._log, self._points.mark))
+                for probe in self._probes:
+                    probe.check(self._method)
                 if saved:
                     self._resume(saved)
                 else:
@@ -138,6 +142,7 @@ class Run(BudgetListener):
                     self._begin_phase()
                     self._fit()
                     self._end_phase()
+                self._measured.costs = costs_of(self._method)
             results = scenario.results(self._measured)
             return results
         finally:
@@ -168,7 +173,11 @@ class Run(BudgetListener):
         self._scenario.valid_budget.grant(phase.valid_steps)
 
     def _fit(self) -> None:
+        lines = len(self._measured.log)
         self._scenario.fit(self._phase)
+        if self._probes and len(self._measured.log) == lines:
+            # A Method that logs nothing is still measured once in each fit.
+            self._add_line({})
         self._budget.grant(0)
         self._scenario.valid_budget.grant(0)
         self._scenario.raise_if_faulty()
@@ -258,8 +267,15 @@ class Run(BudgetListener):
     def _log(self, **terms: Any) -> None:
         if is_recording():
             raise UsageError("Call `log` outside the captured function, whose Python runs once.")
+        self._add_line(terms)
+        self._points.after_log()
+
+    def _add_line(self, terms: dict[str, Any]) -> None:
         steps, log = self._scenario.steps_taken(), self._measured.log
         broken = self._measured.add_line(steps, terms)
+        # Before the first fit, the environments have nothing to show.
+        if self._probes and not broken and self._measured.test_returns:
+            self._diagnose()
         self._tell("on_log", log[-1])
         # A blown-up simulation would be the cause of a broken loss, so it is reported first.
         self._scenario.raise_if_faulty()
@@ -270,7 +286,13 @@ class Run(BudgetListener):
                 f"(line {len(log)} of the log): "
                 f"{', '.join(f'{name} is {value}' for name, value in broken.items())}."
             )
-        self._points.after_log()
+
+    def _diagnose(self) -> None:
+        scenario, measured = self._scenario, self._measured
+        with measured.off_the_clock(), seeded_globals(0, scenario.device), torch.no_grad():
+            observations = scenario.latest_observations()
+            for probe in self._probes:
+                measured.add_diagnostics(probe.measure(self._method, observations))
 
     def _offer_state(self) -> None:
         if self._keeper is not None:

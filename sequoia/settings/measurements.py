@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
@@ -45,10 +47,20 @@ class Measurements:
         self.dormant_shares: list[Any] = []
         self.notes: list[str] = []
         self.log: list[dict[str, Any]] = []
+        #: The terms of the log that diagnostics have added.
+        self.diagnostics: list[str] = []
+        self.costs: dict[str, int | None] = {}
 
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self._started
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Leave a stretch of time out of `seconds`."""
+        before = time.perf_counter()
+        yield
+        self._started += time.perf_counter() - before
 
     def add_test(self, env_steps: int, returns: list[list[float]], steps: int) -> None:
         self.tests.append((env_steps, mean_scores(returns)))
@@ -60,6 +72,17 @@ class Measurements:
         broken = {name: str(each) for name, each in numbers.items() if not math.isfinite(each)}
         self.log.append({"env_steps": env_steps, "wall_seconds": self.seconds, **numbers, **broken})
         return broken
+
+    def add_diagnostics(self, terms: dict[str, Any]) -> None:
+        """Add to the latest line. A term that is not finite is left out, and stops no run."""
+        line = self.log[-1]
+        for name, value in terms.items():
+            number = _read_term(name, value)
+            if name in line:
+                raise UsageError(f"The Method logs {name} itself, so no diagnostic may.")
+            if math.isfinite(number):
+                line[name] = number
+                self.diagnostics += [name] * (name not in self.diagnostics)
 
     def state_dict(self) -> dict[str, Any]:
         """Return all but the log. Long lists become tensors, which load far faster."""
@@ -73,6 +96,7 @@ class Measurements:
             "test_steps": self.test_steps,
             "dormant_shares": list(self.dormant_shares),
             "notes": list(self.notes),
+            "diagnostics": list(self.diagnostics),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -86,6 +110,7 @@ class Measurements:
         self.tests = list(zip(state["tested_at"], _unpacked(state["test_scores"]), strict=True))
         self.test_steps = state["test_steps"]
         self.dormant_shares, self.notes = list(state["dormant_shares"]), list(state["notes"])
+        self.diagnostics = list(state.get("diagnostics", []))
 
 
 def _packed(scores: list[Any]) -> torch.Tensor:

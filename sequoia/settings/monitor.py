@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from sequoia.core.batches import Observations
+from sequoia.core.method import Method
 from sequoia.results import Results
 
 
@@ -52,6 +54,17 @@ class Monitor:
 
     def on_end(self, results: Results | None) -> None:
         """The run is over. `results` is None if it failed or was stopped."""
+
+
+class Probe(Monitor):
+    """A Monitor that measures the Method for each line of the log."""
+
+    def check(self, method: Method) -> None:
+        """Raise `UsageError` if the Method, which has been configured, cannot be measured."""
+
+    def measure(self, method: Method, observations: Observations) -> dict[str, Any]:
+        """Return named numbers to add to the line."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

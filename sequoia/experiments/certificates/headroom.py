@@ -8,7 +8,6 @@ from typing import Any
 from sequoia.config.values import means_unset
 from sequoia.config.yaml_files import is_path
 from sequoia.core.errors import UsageError
-from sequoia.core.memory import state_bytes
 from sequoia.experiments.certificates.criteria import (
     FEWEST_SEEDS,
     ROUNDING,
@@ -17,7 +16,6 @@ from sequoia.experiments.certificates.criteria import (
     final_score,
     options_of,
 )
-from sequoia.experiments.checkpoints import latest_checkpoint
 from sequoia.experiments.config_files import choose_method
 from sequoia.experiments.grid.runs import GridRun
 from sequoia.results.results import load_results
@@ -70,7 +68,7 @@ def read_candidates(given: Sequence[str] | None, benchmark: Benchmark) -> list[s
 def measured(candidate: Candidate, folders: Sequence[Path]) -> dict[str, Any]:
     """Return a candidate's final scores, and the most bytes that any of its seeds kept."""
     runs = list(map(load_results, folders))
-    kept = [each for each in map(_kept_bytes, folders) if each is not None]
+    kept = [count for run in runs if (count := run.costs["state_bytes"]) is not None]
     return {
         "method": candidate.method,
         "presets": candidate.presets,
@@ -78,14 +76,6 @@ def measured(candidate: Candidate, folders: Sequence[Path]) -> dict[str, Any]:
         "kept_bytes": max(kept, default=None),
         "options": options_of(runs[0]),
     }
-
-
-def _kept_bytes(folder: Path) -> int | None:
-    """Count what a finished run's strategies hold, unless it left no checkpoint."""
-    if (checkpoint := latest_checkpoint(folder)) is None:
-        return None
-    state = checkpoint["method"]
-    return state_bytes([state[name] for name in state if str(name).startswith("strategies.")])
 
 
 def shortfall(scratch: Figure, tried: Figure) -> str | None:

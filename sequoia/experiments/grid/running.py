@@ -77,7 +77,7 @@ def bench(
         jobs: Runs that train at once. Unset: one for each core, as far as GPU memory allows.
         ray: Train on Ray: `local`, `auto`, or a cluster's HOST:PORT.
         report: Called with a line of text for each step of progress, as `print` can be.
-        **run_options: `checkpoint_every` and `loggers`, as for `run_in_folder`, and `gif`.
+        **run_options: `gif`, and `run_in_folder`'s `checkpoint_every`, `loggers` and `diagnostics`.
     """
     axes = [_as_list(each) for each in (settings, benchmarks, methods)]
     if not axes[0] or not axes[2]:

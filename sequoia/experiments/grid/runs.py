@@ -21,6 +21,7 @@ from sequoia.core.method import Method
 from sequoia.core.seeding import derive_seed, seeded_globals
 from sequoia.experiments import gifs
 from sequoia.experiments.config_files import SettingChoice
+from sequoia.experiments.diagnostics import read_diagnostics
 from sequoia.experiments.grid.worker import Outcome
 from sequoia.experiments.loggers import monitors_for
 from sequoia.experiments.run_folder import run_differences, run_in_folder
@@ -44,11 +45,13 @@ class RunExtras(Options):
     checkpoint_every: int | None = option(None, at_least=1)
     loggers: tuple[str, ...] = option(())
     gif: bool = option(False)
+    diagnostics: Any = option(())
 
     def __post_init__(self) -> None:
         super().__post_init__()
         # It refuses an unknown logger or a missing package, and writes nothing.
         monitors_for(self.loggers, Path())
+        read_diagnostics(self.diagnostics)
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,7 @@ class GridRun:
                     checkpoint_every=extras.checkpoint_every,
                     loggers=extras.loggers,
                     notes=notes,
+                    diagnostics=extras.diagnostics,
                 )
                 if extras.gif:
                     gifs.film(plan_run(setting, method), method, folder)

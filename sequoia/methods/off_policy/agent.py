@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from sequoia.core.batches import Observations
 from sequoia.core.errors import UsageError
 from sequoia.core.seeding import RandomStream, derive_seed
-from sequoia.methods.agent import Agent
+from sequoia.methods.agent import MOST_RECENT_ROWS, Agent
 from sequoia.methods.footprint import Footprint, outputs_for, require_room
 from sequoia.methods.networks.policy import Minibatch, Samples
 from sequoia.methods.networks.users_network import UsersNetwork
@@ -241,9 +242,16 @@ class OffPolicyAgent(Agent):
         unripe = 0 if is_last else (self.window - 1) * self.replay.num_envs
         counts.unremembered = min(waiting, unripe)
         self.remember(self._recencies(counts.unremembered, waiting))
+        self.strategies.after_update(self._latest_samples(count))
+
+    def recent_samples(self, present: Observations) -> Samples:
+        if not len(self.replay):
+            return super().recent_samples(present)
+        return self._latest_samples(MOST_RECENT_ROWS)
+
+    def _latest_samples(self, count: int) -> Samples:
         steps = self.replay.latest(count)
-        inputs = (*steps.inputs, *steps.carries[:1])
-        self.strategies.after_update(Samples(inputs, steps.labels, steps.masks))
+        return Samples((*steps.inputs, *steps.carries[:1]), steps.labels, steps.masks)
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"kind": self.kind, "counts": asdict(self.counts)}

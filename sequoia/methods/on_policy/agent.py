@@ -1,14 +1,18 @@
 """What a learner that trains on its latest rollout adds to the agent."""
 
 import math
+from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
+from sequoia.core.batches import Observations
 from sequoia.core.seeding import RandomStream, derive_seed
-from sequoia.methods.agent import Agent
+from sequoia.methods.agent import MOST_RECENT_ROWS, Agent
 from sequoia.methods.footprint import Footprint, require_room
 from sequoia.methods.networks.layout import Inputs
 from sequoia.methods.networks.normalizers import RewardNormalizer
+from sequoia.methods.networks.policy import Samples
 from sequoia.methods.strategies.learner import Forgetful
 
 HORIZON_HELP = "Steps of each environment in a rollout."
@@ -19,6 +23,9 @@ SEQUENCE_HELP = "With a memory: the most steps that a gradient goes back."
 
 class OnPolicyAgent(Agent):
     """A subclass builds its networks, counts them, and chooses training's actions."""
+
+    #: Returns the latest rollout's observations.
+    latest_rollout: Callable[[], Samples] | None = None
 
     @property
     def rollout_steps(self) -> int:
@@ -41,6 +48,13 @@ class OnPolicyAgent(Agent):
             RewardNormalizer(setting.batch_size, hparams.gamma) if is_scaled else None
         )
         return [self.reward_normalizer.moments] if self.reward_normalizer else []
+
+    def recent_samples(self, present: Observations) -> Samples:
+        if self.latest_rollout is None:
+            return super().recent_samples(present)
+        samples = self.latest_rollout()
+        count, device = min(samples.batch_size, MOST_RECENT_ROWS), self.setting.device
+        return samples.rows(torch.linspace(0, samples.batch_size - 1, count, device=device).long())
 
     def useful_threads(self) -> int:
         return self.optimizer.useful_threads(self.rollout_steps // self.hparams.minibatches)

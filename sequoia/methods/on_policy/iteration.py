@@ -62,6 +62,7 @@ class OnPolicyIteration:
         """Collect and train. Return each logged term's mean, for which the host waits."""
         for stage in self.stages:
             stage()
+        self.agent.latest_rollout = self.rollout.samples
         if len(self.agent.strategies):
             self.agent.strategies.after_update(self.rollout.samples())
         return dict(zip(self.names, self.terms.double().mean(0).tolist(), strict=True))

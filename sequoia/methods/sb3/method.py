@@ -85,6 +85,19 @@ class SB3Method(Method, target_setting=RLSetting):
             actions = self._exploring(actions)
         return self._actions(actions, observations.action_mask)[0]
 
+    def trained_parameters(self) -> list[torch.Tensor]:
+        # Its target networks are not frozen, so only the optimisers tell which are trained.
+        holders = self.model.policy.modules()
+        optimizers = [each.optimizer for each in holders if hasattr(each, "optimizer")]
+        groups = [group for each in optimizers for group in each.param_groups]
+        return list(dict.fromkeys(weight for group in groups for weight in group["params"]))
+
+    def gradient_steps_taken(self) -> int | None:
+        policy = self.model.policy
+        # TD3's actor skips steps, and the agents' own count is of epochs.
+        states = getattr(policy, "critic", policy).optimizer.state.values()
+        return max((int(each["step"]) for each in states), default=0)
+
     def state_dict(self) -> dict[str, Any]:
         """Return the weights, optimisers, replay, normaliser, counters and schedule clock."""
         own = {"schedules": self._clock.state_dict(), "terms": dict(self._terms.totals)}

@@ -45,6 +45,8 @@ class StrategyStack(nn.Module):
         self._selected: SelectedTensors | None = None
         self.is_in_test = False
         self.terms = LoggedTerms()
+        #: The optimiser's own count starts again with a reset. NaN stands for unknown.
+        self.gradient_steps = nn.Buffer(torch.zeros((), dtype=torch.float64))
         #: Of the strategies' own parameters, which are no part of the learner's weights.
         self.optimizer: Optimizer | None = None
 
@@ -90,6 +92,7 @@ class StrategyStack(nn.Module):
     ) -> dict[str, Tensor]:
         """Take one optimiser step. Return `grad_norm`, and with any strategy the `penalty`."""
         learner, own = self.learner, self.optimizer
+        self.gradient_steps.add_(1)
         if not self._ordered:
             return {"grad_norm": learner.optimizer.step(loss, *rates)}
         learner.minibatch, learner.loss = minibatch, loss
@@ -162,9 +165,8 @@ class StrategyStack(nn.Module):
             self.is_in_test = False
 
     @torch.no_grad()
-    def dormant_share(self, observations: Observations) -> float | None:
+    def dormant_share(self, samples: Samples) -> float | None:
         """Return the share of the policy's hidden units that are dormant on a batch."""
-        samples = self.learner.samples_of(observations)
         if samples.batch_size < _FEWEST_ROWS_FOR_DORMANCY:
             return None
         layers = self.learner.hidden_layers(samples, of_policy=True)

@@ -188,6 +188,8 @@ class RLScenario:
             if None in measurements.dormant_shares
             else measurements.dormant_shares,
             notes=measurements.notes,
+            costs=measurements.costs,
+            diagnostics=measurements.diagnostics,
             env_steps=env_steps | {"test": measurements.test_steps},
             backend=self.capturer.used,
             versions=self.versions,
