@@ -32,7 +32,8 @@ exports:
   sequoia.results: Results continual_world_metrics iqm_interval mean_interval probability_of_improvement
   sequoia.experiments:
     LoggerMonitor bench build_leaderboard certificate_text certify_benchmark evaluate_run
-    load_method load_results make_gifs run_in_folder run_sweep
+    load_method load_results make_gifs run_in_folder run_sweep load_runs load_curves Diagnostics
+    Monitor ProgressDisplay
 
 # The documented members. Any other is internal, with or without an underscore.
 members:
@@ -47,6 +48,8 @@ members:
     fit(train_env, valid_env)
     get_actions(observations, action_space)
     dormant_share(observations)
+    trained_parameters()
+    gradient_steps_taken()
   sequoia:Range: __init__(low, high, *, log=)
   sequoia:Schedule:
     parse(given, name=)
@@ -224,25 +227,40 @@ members:
     test_returns periodic_steps periodic_scores training_curves environment tasks cycles task_starts
     task_change benchmark notes env_steps config backend versions hardware wall_seconds
     capture_seconds train_log fingerprints task_order test_tasks held_out_scores held_out_returns
-    periodic_held_out_scores
+    periodic_held_out_scores costs diagnostics
     summary()
     make_plots()
     to_json()
     from_json(content)
   sequoia.experiments:
-    run_in_folder(setting, method, output, *, monitors=, checkpoint_every=, loggers=, notes=)
+    run_in_folder(setting, method, output, *, monitors=, checkpoint_every=, loggers=, notes=,
+      diagnostics=)
     load_results(folder)
     load_method(folder, *, setting=, method=, device=)
     evaluate_run(folder, *, seed=, test_episodes_per_task=, setting=, method=, device=)
     make_gifs(folder, *, tasks=, seed=, output=, setting=, method=, device=)
-    bench(*, settings, methods, output, benchmarks=, seeds=, first_seed=, options=, jobs=, ray=,
-      report=, **run_options)
-    run_sweep(*, setting, method, trials, output, benchmark=, search=, seeds=, first_seed=,
+    bench(*, settings, methods, output, benchmarks=, seeds=, first_seed=, options=, vary=, jobs=,
+      ray=, report=, **run_options)
+    run_sweep(*, setting, method, trials, output, benchmark=, search=, rank_by=, seeds=, first_seed=,
       options=, jobs=, ray=, report=, **run_options)
     certify_benchmark(benchmark, *, setting=, seeds=, first_seed=, output=, options=, jobs=, ray=,
       report=, candidates=, **run_options)
     certificate_text(certificate)
-    build_leaderboard(folders, *, rank_by=, merge_edits=)
+    build_leaderboard(folders, *, rank_by=, merge_edits=, rows=, rename=)
+    load_runs(*folders, merge_edits=)
+    load_curves(*folders, merge_edits=)
+  sequoia.experiments:Diagnostics: __init__(*diagnostics)
+  sequoia.experiments:ProgressDisplay: __init__()
+  sequoia.experiments:Monitor:
+    on_start(train_steps)
+    on_config(config)
+    on_resume(history)
+    on_stage(description)
+    on_steps(env_steps, capture_seconds)
+    on_log(line)
+    on_test(env_steps, scores)
+    on_held_out_test(env_steps, scores)
+    on_end(results)
   sequoia.experiments:LoggerMonitor: __init__(logger)
 
   # Users are handed these and never import them, so the paths may change.
@@ -292,14 +310,17 @@ members:
   sequoia.experiments.loading:Evaluation:
     scores objective test_returns seed env_steps task_order held_out_scores held_out_returns
   sequoia.experiments.grid.running:GridResults: finished failed skipped
-  sequoia.experiments.sweep:SweepResults: trials best best_file summary()
+  sequoia.experiments.sweep:SweepResults: trials best best_file ranked_by summary()
   sequoia.reports.leaderboard:Leaderboard:
     boards
     summary()
-    write(folder)
-  sequoia.reports.board:Board: rows
+    write(folder, *, columns=)
+  sequoia.reports.leaderboard:Board:
+    rows title
+    make_plots()
+    to_latex(*, columns=)
   sequoia.reports.board:Row: rank label mean iqm scores metrics title variants
-    task_iqm task_beats_next
+    task_iqm task_beats_next costs
 
 # Keywords, keys of files, and flags such as --ppo.lr, under each component's name.
 options:
@@ -408,7 +429,7 @@ flags:
     train_steps_per_task cycles valid_steps_per_task test_episodes_per_task score eval_every
     batch_size max_episode_steps train_task_schedule num_workers env_timeout seed device backend
     dataset_kwargs
-    full_test_every task_order test_tasks
+    full_test_every task_order test_tasks diagnostics
   sequoia list: ""
   sequoia info: ""
   sequoia bench:
@@ -416,17 +437,17 @@ flags:
     nb_tasks train_steps_per_task cycles valid_steps_per_task test_episodes_per_task score
     eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
-    full_test_every task_order test_tasks
-  sequoia leaderboard: output rank_by merge_edits
+    full_test_every task_order test_tasks diagnostics vary
+  sequoia leaderboard: output rank_by merge_edits rows rename columns
   sequoia certify:
     jobs ray benchmark setting seeds first_seed output checkpoint_every logger gif eval_every
-    num_workers env_timeout device backend candidates full_test_every
+    num_workers env_timeout device backend candidates full_test_every diagnostics
   sequoia sweep:
     jobs ray setting benchmark method trials search seeds first_seed output checkpoint_every logger
     gif dataset nb_tasks train_steps_per_task cycles valid_steps_per_task test_episodes_per_task
     score eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
-    full_test_every task_order test_tasks
+    full_test_every task_order test_tasks diagnostics rank_by
   sequoia evaluate: seed method device test_episodes_per_task
   sequoia gif: seed method device tasks output
   sequoia transfer: reference

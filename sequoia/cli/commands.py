@@ -12,6 +12,8 @@ from sequoia.experiments.grid.options import (
     WorkerOptions,
 )
 
+_RANKING = "final_performance, generalization, online_performance, learning_curve_area or cl_score."
+
 
 @dataclass(frozen=True, kw_only=True)
 class _EachRunOptions(Options):
@@ -52,6 +54,11 @@ class BenchOptions(_EachRunOptions, WorkerOptions):
     )
     seeds: int = option(BOARD_SEEDS, "The number of seeds.")
     first_seed: int = option(0, "The first of them.")
+    vary: tuple[str, ...] | None = option(
+        None,
+        "An option and its values, as in ewc.strength 1 10 100: a row for each. Repeat the flag "
+        "for each combination of several.",
+    )
     output: str | None = option(None, "The grid's folder.")
 
 
@@ -84,8 +91,12 @@ class SweepOptions(_EachRunOptions, WorkerOptions):
     )
     trials: int | None = option(None, "The number of trials, with those that the folder holds.")
     search: tuple[str, ...] | None = option(
-        None, "The components or options to vary, as in ewc or ppo.lr. Unset: all that declare it."
+        None,
+        "What to search: a component such as ewc, an option such as ppo.lr, or any option with a "
+        "range or choices, as in ppo.gamma=0.9:0.999 or ppo.epochs=[2,4]. Unset: all that declare "
+        "a search.",
     )
+    rank_by: str = option("final_performance", f"The metric that scores a trial: {_RANKING}")
     seeds: int = option(2, "The number of validation seeds that score each trial.")
     first_seed: int = option(100, "The first of them.")
     output: str | None = option(None, "The sweep's folder.")
@@ -131,14 +142,16 @@ class LeaderboardOptions(Options):
     """How to rank, and where to keep the boards."""
 
     output: str = option(
-        "", "Where to write leaderboard.html, .md, .csv, .tex, .json and .png. Unset: only print."
+        "", "Where to write the page, the tables, runs.csv and the figures. Unset: only print."
     )
-    rank_by: str = option(
-        "final_performance",
-        "final_performance, generalization, online_performance, learning_curve_area or cl_score.",
-    )
+    rank_by: str = option("final_performance", _RANKING)
     merge_edits: bool = option(
         False, "Pool the runs from before and after an edit to your code, or keep them apart."
+    )
+    rows: tuple[str, ...] = option((), "Keep only these rows, by label or by Method. Unset: all.")
+    rename: tuple[str, ...] = option((), "New names for rows or Methods, as in ppo+ewc=EWC.")
+    columns: tuple[str, ...] = option(
+        (), "The metrics and costs of leaderboard.tex, as in forgetting state_bytes. Unset: all."
     )
 
 
@@ -171,13 +184,14 @@ A flag such as --ppo.lr applies to each Method that has that component. For exam
         options=BenchOptions,
         required=("setting", "method", "output"),
         repeatable=("setting", "benchmark", "method"),
+        grouped=("vary",),
         setting_options=SETTING_OPTIONS,
     ),
     Command(
         "leaderboard",
         "sequoia.cli.experiments:leaderboard",
         operand="DIR...",
-        usage="[--output DIR] [--rank_by METRIC] [--merge_edits]",
+        usage="[--output DIR] [--rank_by METRIC] [options]",
         summary="Rank the runs in some folders.",
         about="""\
 Rank the runs under the folders, to any depth, with a board for each Setting, benchmark version
@@ -185,6 +199,7 @@ and budget. Each row has its mean and interquartile mean with 95% bootstrap inte
 forgetting, transfer, steps and time. Ties, and failed and missing seeds, are shown.""",
         epilog="For example:\n\n  sequoia leaderboard runs/laptop runs/cluster --output board",
         options=LeaderboardOptions,
+        repeatable=("rows", "rename", "columns"),
     ),
     Command(
         "transfer",
@@ -222,7 +237,7 @@ Headroom: the best retention strategy, tuned, ends 0.15 below scratch, with inte
         usage="--setting S --method M --trials N --output DIR [options]",
         summary="Search for a Method's best options.",
         about="""\
-Search the options that a Method and its strategies declare, and write the best as
+Search the options of a Method and its strategies, and write the best as
 DIR/best.yaml. The same command later goes on from where it stopped.""",
         epilog="""\
 An option that a flag or the Method's file gives is held fixed. For example:

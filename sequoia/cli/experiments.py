@@ -1,13 +1,15 @@
 """The commands that run grids or read run folders. Each is a call of `sequoia.experiments`."""
 
+import textwrap
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from sequoia import experiments
 from sequoia.cli.flags import Flags
-from sequoia.core.errors import RunError, printable
+from sequoia.core.errors import RunError, UsageError, printable
 from sequoia.core.terminal import show, tell
+from sequoia.reports.latex import read_columns
 from sequoia.reports.transfer import transfer_text
 from sequoia.results.results import RESULTS, load_results
 from sequoia.results.summary import decimals_to_show, mean_score_name
@@ -47,15 +49,16 @@ def sweep(given: Flags) -> None:
 def leaderboard(given: Flags) -> None:
     """Print the boards of some run folders, and write them in every format."""
     keywords = dict(given.own)
-    output = keywords.pop("output", None)
+    output, columns = keywords.pop("output", None), read_columns(keywords.pop("columns", ()))
+    if columns and not output:
+        raise UsageError("--columns chooses those of leaderboard.tex, so it needs --output DIR.")
     boards = experiments.build_leaderboard(given.operands, **keywords)
     # First, so that a reader such as `head` cannot cut the writing short.
-    paths = boards.write(output) if output else []
+    paths = boards.write(output, columns=columns) if output else []
     show(boards.summary())
     if paths:
-        show(
-            f"\nWritten: {printable(paths[0])}, and {', '.join(path.suffix for path in paths[1:])}"
-        )
+        beside = textwrap.fill(", ".join(path.name for path in paths[1:]), 100)
+        show(f"\nWritten: {printable(paths[0])}, and beside it\n{beside}")
     else:
         show("\nAdd --output DIR for the HTML page and the other formats.")
 

@@ -42,6 +42,8 @@ class Command:
     required: Collection[str] = ()
     #: The flags whose words are all kept as they are, however often the flag is given.
     repeatable: Collection[str] = ()
+    #: The flags that take a name and its values each time, and so give a dict.
+    grouped: Collection[str] = ()
     setting_options: Collection[str] = ()
     subcommands: Sequence[Command] = ()
 
@@ -91,6 +93,7 @@ def parse(command: Command, arguments: Sequence[str]) -> Flags:
 
     parsed = vars(parser.parse_intermixed_args(parser.spell(arguments)))
     operands = _operands(command, _unspaced(parsed["operands"]))
+    groups = {name: _groups(name, parsed.pop(name)) for name in command.grouped if name in parsed}
     words = {name: _unspaced(each) for name, each in parsed.items() if name in parser.types}
     texts = {name: _text_of(name, each, parser.types[name]) for name, each in words.items()}
     own = {
@@ -102,7 +105,7 @@ def parse(command: Command, arguments: Sequence[str]) -> Flags:
         if name not in own:
             raise _missing(command, name)
     setting = {name: texts.pop(name) for name in command.setting_options if name in texts}
-    return Flags(operands, own, setting, texts, methods)
+    return Flags(operands, own | groups, setting, texts, methods)
 
 
 def describe(field: dataclasses.Field[Any]) -> str:
@@ -158,6 +161,8 @@ class _Parser(argparse.ArgumentParser):
             how: dict[str, Any] = {"nargs": "*"}
             if name in self._command.repeatable:
                 how["action"] = "extend"
+            elif name in self._command.grouped:
+                how["action"] = "append"
             elif self._command.operand == "DIR...":
                 # A folder may follow any flag, so each takes one word or none.
                 switch = {"action": "store_const", "const": []}
@@ -189,6 +194,15 @@ class _Parser(argparse.ArgumentParser):
 
 def _unspaced(words: list[str]) -> list[str]:
     return [word.removeprefix(" ") for word in words]
+
+
+def _groups(flag: str, given: list[list[str]]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for words in map(_unspaced, given):
+        if len(words) < 2:
+            raise UsageError(f"--{flag} takes an option and its values, and got {shown(words)}.")
+        groups.setdefault(words[0], []).extend(words[1:])
+    return groups
 
 
 def _chosen_methods(command: Command, parsed: argparse.Namespace) -> list[MethodChoice]:

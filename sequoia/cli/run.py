@@ -8,7 +8,6 @@ from pathlib import Path
 from sequoia.cli.commands import RunOptions
 from sequoia.cli.flags import Flags
 from sequoia.cli.plotter import Plotter
-from sequoia.cli.progress import ProgressDisplay
 from sequoia.core.devices import resolve_device
 from sequoia.core.errors import printable
 from sequoia.core.seeding import derive_seed, seeded_globals
@@ -18,6 +17,7 @@ from sequoia.experiments.config_files import choose_setting
 from sequoia.experiments.run_folder import run_in_folder
 from sequoia.parallel.signals import Interrupted
 from sequoia.results.results import RESULTS
+from sequoia.settings.progress import ProgressDisplay
 from sequoia.settings.rl.plan import plan_run
 
 
@@ -35,22 +35,21 @@ def run(given: Flags) -> None:
         gifs.check_filmable(plan_run(setting, method))
     was_finished = Path(output, RESULTS).expanduser().exists()
 
-    with ProgressDisplay() as progress:
-        try:
-            results = run_in_folder(
-                setting,
-                method,
-                output,
-                monitors=[progress, Plotter(Path(output).expanduser().absolute())],
-                checkpoint_every=options.checkpoint_every,
-                loggers=options.logger,
-                diagnostics=options.diagnostics,
-            )
-        except Interrupted as stop:
-            if options.output or not Path(output).exists():
-                raise
-            advice = f"{stop} Run the same command with --output {printable(output)}"
-            raise Interrupted(advice, stop.exit_code) from None
+    try:
+        results = run_in_folder(
+            setting,
+            method,
+            output,
+            monitors=[ProgressDisplay(), Plotter(Path(output).expanduser().absolute())],
+            checkpoint_every=options.checkpoint_every,
+            loggers=options.logger,
+            diagnostics=options.diagnostics,
+        )
+    except Interrupted as stop:
+        if options.output or not Path(output).exists():
+            raise
+        advice = f"{stop} Run the same command with --output {printable(output)}"
+        raise Interrupted(advice, stop.exit_code) from None
     show(f"{results.summary()}\nResults, log and plots: {printable(output)}")
     if options.gif:
         if was_finished:

@@ -180,3 +180,17 @@ def _as_text(name: str, value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(_as_text(name, item) for item in value)}]"
     return str(value).lower() if isinstance(value, bool | None) else str(value)
+
+
+def dotted_options(described: Mapping[str, Any]) -> dict[str, Any]:
+    """Return every option in the `method` part of a run's config, under its flag's name."""
+    components = options_by_component(described).items()
+    return {f"{prefix}.{name}": each for prefix, own in components for name, each in own.items()}
+
+
+def options_by_component(described: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the options in the `method` part of a run's config, by their flags' prefixes."""
+    strategies = described.get("strategies", {})
+    learner = described["name"].removesuffix("".join(f"+{name}" for name in strategies))
+    components = {learner: described["options"], **strategies}
+    return {fold(name): dict(options) for name, options in components.items()}

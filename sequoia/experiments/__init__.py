@@ -13,19 +13,26 @@ if TYPE_CHECKING:
     from sequoia.experiments.loggers import LoggerMonitor
     from sequoia.experiments.run_folder import run_in_folder
     from sequoia.experiments.sweep import run_sweep
+    from sequoia.reports.frames import load_curves, load_runs
     from sequoia.reports.leaderboard import build_leaderboard
     from sequoia.results.results import load_results
+    from sequoia.settings.monitor import Monitor
+    from sequoia.settings.progress import ProgressDisplay
 
 __all__ = [
     "Diagnostics",
     "LoggerMonitor",
+    "Monitor",
+    "ProgressDisplay",
     "bench",
     "build_leaderboard",
     "certificate_text",
     "certify_benchmark",
     "evaluate_run",
+    "load_curves",
     "load_method",
     "load_results",
+    "load_runs",
     "make_gifs",
     "run_in_folder",
     "run_sweep",
@@ -37,13 +44,17 @@ __getattr__, __dir__ = lazy_exports(
     {
         "Diagnostics": "diagnostics",
         "LoggerMonitor": "loggers",
+        "Monitor": ".settings.monitor",
+        "ProgressDisplay": ".settings.progress",
         "bench": "grid.running",
         "build_leaderboard": ".reports.leaderboard",
         "certificate_text": "certificates",
         "certify_benchmark": "certificates",
         "evaluate_run": "loading",
+        "load_curves": ".reports.frames",
         "load_method": "loading",
         "load_results": ".results.results",
+        "load_runs": ".reports.frames",
         "make_gifs": "gifs",
         "run_in_folder": "run_folder",
         "run_sweep": "sweep",

@@ -1,6 +1,8 @@
-"""What a sweep searches: the options that a Method declares, and the trials proposed in them."""
+"""What a sweep searches: some of a Method's options, and the trials proposed in them."""
 
+import contextlib
 import dataclasses
+import json
 import math
 import typing
 import warnings
@@ -9,16 +11,20 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
-from sequoia.config.names import resolve_name
+from sequoia.config.converter import convert
+from sequoia.config.names import fold, resolve_name
 from sequoia.config.options import Range, as_json, read_option
 from sequoia.config.schedules import Schedule
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.seeding import derive_seed
 from sequoia.experiments.config_files import MethodChoice
+from sequoia.experiments.grid.options import SETTING_OPTIONS
 
 _SIGNIFICANT_DIGITS = 3
 RANDOM_TRIALS = 5
 _MOST_DRAWS = 300
+#: From this ratio of its ends, a range that names no scale is searched by its logarithm.
+_WIDE_RATIO = 10
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class Trial:
     points: dict[str, float]
     #: A `failed` trial met an error that may not be its options' fault, so it is tried again.
     state: Literal["planned", "finished", "diverged", "refused", "failed"] = "planned"
-    #: The final performance of each seed.
+    #: Each seed's value of the metric that the sweep ranks by.
     scores: list[float] = dataclasses.field(default_factory=list)
     error: str | None = None
 
@@ -81,48 +87,140 @@ class Trial:
 
 
 def search_space(
-    choice: MethodChoice, usual: Mapping[str, Any], fixed: Collection[str], only: Sequence[str]
+    choice: MethodChoice,
+    usual: Mapping[str, Any],
+    fixed: Collection[str],
+    only: Sequence[str] | Mapping[str, Any],
 ) -> dict[str, Dimension]:
-    """Return the declared options that are not `fixed`: all, or those that `only` names."""
-    declared = {
-        name: _dimension(hparams, field, name, usual[name])
+    """Return what `only` names, or else every option that declares a search and is not `fixed`."""
+    fields = {
+        name: (hparams, field)
         for prefix, hparams in choice.hparams_classes.items()
         for field in dataclasses.fields(hparams)
-        if field.metadata.get("search") is not None and (name := f"{prefix}.{field.name}") in usual
+        if (name := f"{prefix}.{field.name}") in usual
     }
-    if not declared:
-        raise UsageError(
-            f"{choice.name} declares nothing to search. Give an option a `search`, as in "
-            "option(0.1, search=Range(0.01, 1, log=True))."
-        )
-    prefixes = dict.fromkeys(name.partition(".")[0] for name in declared)
-    wanted = {resolve_name(name, [*prefixes, *declared], "name to search") for name in only}
-    if both := wanted & {*fixed}:
-        raise UsageError(f"{min(both)} is given a value, and is to be searched too. Choose one.")
-    space = {
-        name: dimension
-        for name, dimension in declared.items()
-        if name not in fixed and (not wanted or wanted & {name, name.partition(".")[0]})
-    }
-    if not space:
+    declared = {name: field.metadata.get("search") for name, (_, field) in fields.items()}
+    searches: dict[str, Any] = {}
+    wanted = _read_asked(only, [*choice.hparams_classes, *fields])
+    for prefix in [name for name in wanted if name not in fields] if wanted else [""]:
+        own = {name: each for name, each in declared.items() if each is not None}
+        own = {name: own[name] for name in own if not prefix or name.startswith(f"{prefix}.")}
+        if wanted.get(prefix) is not None:
+            raise UsageError(f"{prefix} is a component. A range or choices are for one option.")
+        if not own:
+            raise UsageError(
+                f"{prefix or choice.name} declares nothing to search. Give an option a `search`, "
+                "as in option(0.1, search=Range(0.01, 1, log=True)), or use --search OPTION=0.01:1."
+            )
+        searches |= {name: each for name, each in own.items() if name not in fixed}
+    for name in filter(fields.__contains__, wanted):
+        if name in fixed:
+            raise UsageError(f"{name} is given a value, and is to be searched too. Choose one.")
+        searches[name] = declared[name] if wanted[name] is None else wanted[name]
+    if not searches:
         raise UsageError(
             "There is nothing to search: each option is given a value, which holds it."
         )
-    return space
+    return {
+        name: _dimension(*fields[name], name, usual[name], searches[name])
+        for name in fields
+        if name in searches
+    }
 
 
-def _dimension(hparams: type, field: dataclasses.Field[Any], label: str, usual: Any) -> Dimension:
+def flag_of(name: str, search: Any, choice: MethodChoice) -> str:
+    """Write a search, as `Dimension.to_json` gives it, for `--search`."""
+    with contextlib.suppress(KeyError):
+        prefix, _, option = name.rpartition(".")
+        declared = choice.hparams_classes[prefix].__dataclass_fields__[option].metadata["search"]  # type: ignore[attr-defined]
+        if search == (dataclasses.asdict(declared) if isinstance(declared, Range) else declared):
+            return name
+    if isinstance(search, list):
+        return f"{name}={json.dumps(search, separators=(',', ':'))}"
+    return f"{name}={search['low']}:{search['high']}:{'log' if search['log'] else 'linear'}"
+
+
+def _read_asked(asked: Sequence[str] | Mapping[str, Any], known: list[str]) -> dict[str, Any]:
+    """Return the search that is given for each name, and None where there is only the name."""
+    pairs: list[tuple[str, Any]] = []
+    for text in () if isinstance(asked, Mapping) else asked:
+        if pairs and (last := pairs[-1][1]) and last.count("[") > last.count("]"):
+            # The shell splits `[1, 2]`.
+            pairs[-1] = pairs[-1][0], f"{last} {text}"
+        else:
+            name, equals, search = text.partition("=")
+            pairs.append((name.strip(), search if equals else None))
+    wanted: dict[str, Any] = {}
+    for given, search in asked.items() if isinstance(asked, Mapping) else pairs:
+        if fold(given) in SETTING_OPTIONS:
+            raise UsageError(
+                f"{given} is the Setting's, and a sweep searches the Method's options. Compare its "
+                f"values with `sequoia bench --vary {given} ...`."
+            )
+        name = resolve_name(given, known, "name to search")
+        if wanted.setdefault(name, search) != search:
+            raise UsageError(f"{name} is given two searches.")
+    return wanted
+
+
+def _dimension(
+    hparams: type, field: dataclasses.Field[Any], label: str, usual: Any, search: Any
+) -> Dimension:
     def read(value: Any) -> Any:
         return read_option(hparams, field.name, value, f"In the search, {label}")
 
-    search, kind = field.metadata["search"], typing.get_type_hints(hparams)[field.name]
+    kind = typing.get_type_hints(hparams)[field.name]
+    if search is None:
+        search = _every_choice(kind, label)
+    elif isinstance(search, str):
+        search = _from_text(search, label, field.metadata.get("search"))
     if isinstance(search, Range):
-        read(search.low), read(search.high)
+        if any(isinstance(read(end), bool | str | tuple) for end in (search.low, search.high)):
+            raise UsageError(f"{label} is not one number, so give choices: {label}=[A,B].")
     elif isinstance(search, list) and search:
         search = [as_json(read(each)) for each in search]
     else:
         raise UsageError(f"The search of {label} is a Range or a list, not {shown(search)}.")
     return Dimension(search, kind in (int, int | None), read(usual))
+
+
+def _every_choice(kind: Any, label: str) -> list[Any]:
+    if kind in (bool, bool | None):
+        return [False, True]
+    if typing.get_origin(kind) is Literal:
+        return list(typing.get_args(kind))
+    raise UsageError(
+        f"{label} declares no search. Give it one, as {label}=LOW:HIGH or {label}=[A,B]."
+    )
+
+
+def _from_text(text: str, label: str, declared: Any) -> Range | list[Any]:
+    """Read `[A,B]`, `LOW:HIGH`, or that with `:log` or `:linear`."""
+    text = text.strip()
+    if text.startswith("[") and text.endswith("]"):
+        return _choices_in(text[1:-1])
+    parts = text.split(":")
+    ends, scale = parts[:2], parts[2:]
+    if len(ends) < 2 or scale not in ([], ["log"], ["linear"]):
+        raise UsageError(
+            f"The search of {label} is LOW:HIGH, LOW:HIGH:log, LOW:HIGH:linear or [A,B], "
+            f"not {shown(text)}."
+        )
+    start, end = (convert(f"In the search, {label}", each, float) for each in ends)
+    is_wide = declared.log if isinstance(declared, Range) else end >= _WIDE_RATIO * start
+    return Range(start, end, log=scale == ["log"] if scale else start > 0 and is_wide)
+
+
+def _choices_in(text: str) -> list[str]:
+    """Split at the commas outside brackets, as a list and a schedule hold some of their own."""
+    choices, depth = [""], 0
+    for each in text:
+        depth += (each in "[(") - (each in "])")
+        if each == "," and not depth:
+            choices.append("")
+        else:
+            choices[-1] += each
+    return [each.strip().strip("\"'") for each in choices if each.strip()]
 
 
 def _rounded(number: float, digits: int) -> float:

@@ -10,14 +10,22 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from rich.table import Table
 
 from sequoia.config.extras import require_extra
-from sequoia.config.names import fold
+from sequoia.config.names import fold, resolve_name
 from sequoia.config.schedules import Schedule
-from sequoia.config.stored import Difference, defaults_of, refusal
+from sequoia.config.stored import (
+    Difference,
+    defaults_of,
+    dotted_options,
+    options_by_component,
+    refusal,
+)
 from sequoia.config.values import check_range, read_int
 from sequoia.core.errors import RunError, UsageError, shown, warn
 from sequoia.core.files import explaining_failure, write_atomically, write_json
+from sequoia.core.notebook import reporting
 from sequoia.experiments.config_files import MethodChoice
 from sequoia.experiments.grid.options import BOARD_SEEDS, seed_range
 from sequoia.experiments.grid.planning import (
@@ -31,7 +39,9 @@ from sequoia.experiments.grid.planning import (
 from sequoia.experiments.grid.pool import Pool
 from sequoia.experiments.grid.running import Report, locked_folder, read_stored, run_grid
 from sequoia.experiments.grid.runs import GridRun
-from sequoia.experiments.search import Trial, propose, search_space
+from sequoia.experiments.search import Trial, flag_of, propose, search_space
+from sequoia.reports.runs import RANKED_BY, RANKING_METRICS
+from sequoia.results.measures import DRAWN, NOT_NORMALIZED
 from sequoia.results.reading import read_fingerprints
 from sequoia.results.results import FORMAT_VERSION, GRID, SWEEP, load_results
 
@@ -55,23 +65,37 @@ class SweepResults:
     best: Trial
     best_file: Path
     seeds: list[int]
+    #: The metric of the scores.
+    ranked_by: str = RANKED_BY
 
     def summary(self) -> str:
         """Return the trials as a text table, best first."""
-        ordered = sorted(self.trials, key=lambda each: (each.score is None, -(each.score or 0.0)))
-        rows = [["Trial", "Score", "By seed", *self.best.options], *map(_cells, ordered)]
+        rows = self._rows()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join(
-            [
-                *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
-                "",
-                *(f"Trial {each.number}: {each.error}" for each in self.trials if each.error),
-                f"The score is the mean final performance over seeds {_plain(self.seeds)}. "
-                "Trial 0 has the presets and defaults.",
-                f"The best is trial {self.best.number}: --method {self.best_file}",
-                "It was picked by this score, which flatters it. Report it on other seeds.",
-            ]
-        )
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return "\n".join([*lines, "", *self._notes()])
+
+    def _repr_html_(self) -> str:
+        from sequoia.results.notebook import cell_html
+
+        headings, *rows = self._rows()
+        table = Table(*headings)
+        for row in rows:
+            table.add_row(*row)
+        return cell_html("", [table], self._notes())
+
+    def _rows(self) -> list[list[str]]:
+        ordered = sorted(self.trials, key=lambda each: (each.score is None, -(each.score or 0.0)))
+        return [["Trial", "Score", "By seed", *self.best.options], *map(_cells, ordered)]
+
+    def _notes(self) -> list[str]:
+        return [
+            *(f"Trial {each.number}: {each.error}" for each in self.trials if each.error),
+            f"The score is the mean {self.ranked_by.replace('_', ' ')} over seeds "
+            f"{_plain(self.seeds)}. Trial 0 has the presets and defaults.",
+            f"The best is trial {self.best.number}: --method {self.best_file}",
+            "It was picked by this score, which flatters it. Report it on other seeds.",
+        ]
 
 
 def _cells(trial: Trial) -> list[str]:
@@ -93,7 +117,8 @@ def run_sweep(
     trials: int,
     output: str | Path,
     benchmark: Any = None,
-    search: Sequence[str] = (),
+    search: Sequence[str] | Mapping[str, Any] = (),
+    rank_by: str = RANKED_BY,
     seeds: int = 2,
     first_seed: int = 100,
     options: Mapping[str, Any] | None = None,
@@ -102,7 +127,7 @@ def run_sweep(
     report: Report | None = None,
     **run_options: Any,
 ) -> SweepResults:
-    """Try a Method's declared options until `output` holds `trials` trials, and write the best.
+    """Try a Method's options until `output` holds `trials` trials, and write the best.
 
     Args:
         setting: A Setting's name, YAML file or class.
@@ -110,7 +135,10 @@ def run_sweep(
         trials: How many there should be, counting those already in `output`.
         output: The sweep's folder, which gets best.yaml and a folder for each trial.
         benchmark: A name, a YAML file or a `Benchmark`.
-        search: Narrows the search to some components or options, as in `["ewc", "ppo.lr"]`.
+        search: Components or options, each with any range or choices, as in `["ewc",
+            "ppo.gamma=0.9:0.999"]` or `{"ppo.gamma": Range(0.9, 0.999), "ppo.epochs": [2, 4]}`.
+            Unset: every option that declares a search.
+        rank_by: The metric that scores a trial, as for `build_leaderboard`.
         seeds: How many seeds each trial is scored on.
         first_seed: The lowest of them. The default keeps clear of those that boards report.
         options: What flags would give, as in `{"ppo.lr": 0.001}`. These are held fixed.
@@ -120,8 +148,14 @@ def run_sweep(
     trials = read_int("trials", trials)
     check_range("trials", trials, at_least=1)
     only = [search] if isinstance(search, str) else search or ()
-    sweep = _Sweep(setting, benchmark, method, options or {}, only, seed_range(seeds, first_seed))
-    with Pool(jobs, ray, run_options) as pool, locked_folder(output) as root:
+    rank_by = resolve_name(rank_by, RANKING_METRICS, "metric to rank by")
+    scored_on = seed_range(seeds, first_seed)
+    sweep = _Sweep(setting, benchmark, method, options or {}, only, scored_on, rank_by)
+    with (
+        Pool(jobs, ray, run_options) as pool,
+        locked_folder(output) as root,
+        reporting(report) as tell,
+    ):
         done = sweep.stored_trials(root) or [sweep.first_trial()]
         at_once = math.ceil(pool.size_for(sweep.usual_run) / len(sweep.seeds))
         batch = [each for each in done if each.state in ("planned", "failed")]
@@ -136,14 +170,14 @@ def run_sweep(
             # Before they train, so that a kill loses none.
             save_trials(root, sweep.header, done)
             if best := best_of(done):
-                best_file = save_best(root, sweep.usual_run, best)
+                best_file = save_best(root, sweep.usual_run, best, rank_by)
             if not batch:
                 break
-            sweep.train(batch, root, pool, report)
+            sweep.train(batch, root, pool, tell)
             batch = []
     if best is None:
         raise RunError(f"No trial finished. Trial 0: {done[0].error}")
-    return SweepResults(done, best, best_file, list(sweep.seeds))
+    return SweepResults(done, best, best_file, list(sweep.seeds), rank_by)
 
 
 class _Sweep:
@@ -155,8 +189,9 @@ class _Sweep:
         benchmark: Any,
         method: Any,
         options: Mapping[str, Any],
-        only: Sequence[str],
+        only: Sequence[str] | Mapping[str, Any],
         seeds: range,
+        rank_by: str,
     ) -> None:
         choice = read_method(method)
         if not isinstance(choice, MethodChoice):
@@ -172,7 +207,10 @@ class _Sweep:
         self._choice, self._only, self.seeds = choice, only, seeds
         self._fixed = {*choice.options, *self._given}
         self._notes: tuple[str, ...] = ()
+        self._rank_by = rank_by
         self._settle({})
+        if reason := self._why_unranked():
+            raise UsageError(f"These runs would have no {rank_by} to rank by: {reason}.")
 
     def stored_trials(self, root: Path) -> list[Trial]:
         """Return the trials so far, and go on with the presets and defaults that they had."""
@@ -180,7 +218,7 @@ class _Sweep:
             return []
         if kept := self._changed_since(stored):
             self._settle(kept)
-        check_same_sweep(root, stored, self.header, self.usual_run)
+        check_same_sweep(root, stored, self.header, self.usual_run, self._choice)
         self.header["given"] = stored["given"]
         if earlier := read_fingerprints(stored):
             # They stay those of the first trial, so that every later call tells of the edit.
@@ -213,10 +251,21 @@ class _Sweep:
         failed = run_grid(grid, root, pool, None).failed
         for trial in trials:
             if trial.number in runs:
-                _note_outcome(trial, [root / run.folder for run in runs[trial.number]], failed)
+                folders = [root / run.folder for run in runs[trial.number]]
+                _note_outcome(trial, folders, failed, self._rank_by)
             if report:
                 ending = f": {trial.error}" if trial.score is None else f" at {trial.score:.3f}"
                 report(f"Trial {trial.number} {trial.state}{ending}")
+
+    def _why_unranked(self) -> str | None:
+        setting, benchmark = self._setting.build({"seed": 0}), self.usual_run.benchmark
+        if self._rank_by == "generalization" and not setting.held_out:
+            return "they have no test_tasks"
+        if self._rank_by == "learning_curve_area" and setting.assumptions.task_change == "drawn":
+            return DRAWN.reason
+        if self._rank_by == "cl_score" and not (benchmark and benchmark["random_scores"]):
+            return NOT_NORMALIZED.reason
+        return None
 
     def _settle(self, kept: Mapping[str, Any]) -> None:
         """Plan the usual run and the search, with `kept` in place of presets and defaults."""
@@ -230,6 +279,7 @@ class _Sweep:
             "fingerprints": asdict(self.usual_run.fingerprints),
             "given": sorted(self._fixed),
             "seeds": list(self.seeds),
+            "ranked_by": self._rank_by,
             "space": {name: each.to_json() for name, each in self.space.items()},
         }
 
@@ -251,15 +301,22 @@ class _Sweep:
         return replace(plan_pair(self._setting, make), notes=self._notes)
 
 
-def _note_outcome(trial: Trial, folders: list[Path], failed: Mapping[Path, str]) -> None:
+def _note_outcome(
+    trial: Trial, folders: list[Path], failed: Mapping[Path, str], metric: str
+) -> None:
     errors = [failed[folder] for folder in folders if folder in failed]
     if diverged := [error for error in errors if error.startswith("Training diverged")]:
         trial.state, trial.error = "diverged", diverged[0]
     elif errors:
         trial.state, trial.error = "failed", errors[0]
     else:
-        scores: list[Any] = [load_results(each).metrics["final_performance"] for each in folders]
-        trial.state, trial.scores, trial.error = "finished", scores, None
+        runs = list(map(load_results, folders))
+        scores: list[Any] = [run.metrics[metric] for run in runs]
+        if None in scores:
+            reason = runs[scores.index(None)].undefined_metrics[metric]
+            trial.state, trial.error = "refused", f"It has no {metric}: {reason}."
+        else:
+            trial.state, trial.scores, trial.error = "finished", scores, None
 
 
 def read_sweep(root: Path) -> dict[str, Any] | None:
@@ -276,6 +333,7 @@ def read_sweep(root: Path) -> dict[str, Any] | None:
             "usual": dotted_options(stored["config"]["method"]),
             "given": list(stored.get("given", [])),
             "seeds": list(stored["seeds"]),
+            "ranked_by": str(stored.get("ranked_by", RANKED_BY)),
             "space": dict(stored["space"]),
         }
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -283,21 +341,30 @@ def read_sweep(root: Path) -> dict[str, Any] | None:
 
 
 def check_same_sweep(
-    root: Path, stored: Mapping[str, Any], header: Mapping[str, Any], usual_run: GridRun
+    root: Path,
+    stored: Mapping[str, Any],
+    header: Mapping[str, Any],
+    usual_run: GridRun,
+    choice: MethodChoice,
 ) -> None:
-    """Refuse to add to a sweep with another configuration, other seeds or another search."""
+    """Refuse to add to a sweep with another configuration, seeds, metric or search."""
     _, found = usual_run.first_other({SWEEP: stored}) or (None, [])
     if (seeds := stored["seeds"]) != header["seeds"]:
         text = f"its seeds are {shown(seeds)} there and {shown(header['seeds'])} here"
         flags = f"--seeds {len(seeds)} --first_seed {shown(seeds[0])}" if seeds else None
         found.append(Difference(text, flags))
+    if (metric := stored["ranked_by"]) != header["ranked_by"]:
+        text = f"it ranks by {metric} there and {header['ranked_by']} here"
+        found.append(Difference(text, shlex.join(["--rank_by", metric])))
     there, here = stored["space"], header["space"]
     for name in {**there, **here}:
         if there.get(name) != here.get(name):
             text = f"the search of {name} is {there.get(name)} there and {here.get(name)} here"
-            # No flag changes a range, or frees an option that is given a value.
-            is_settled = name in there and (name in here or name in header["given"])
-            found.append(Difference(text, None if is_settled else shlex.join(["--search", *there])))
+            flags = shlex.join(["--search", *(flag_of(*each, choice) for each in there.items())])
+            # No flag frees an option that is given a value.
+            found.append(
+                Difference(text, None if name in there and name in header["given"] else flags)
+            )
     if found:
         raise UsageError(refusal(f"{root} holds a different sweep", found))
 
@@ -308,23 +375,10 @@ def save_trials(root: Path, header: Mapping[str, Any], trials: list[Trial]) -> N
         write_json(root / SWEEP, {"format_version": FORMAT_VERSION, **content})
 
 
-def dotted_options(described: Mapping[str, Any]) -> dict[str, Any]:
-    """Return every option in the `method` part of a run's config, under its flag's name."""
-    components = _options_by_component(described).items()
-    return {f"{prefix}.{name}": each for prefix, own in components for name, each in own.items()}
-
-
-def _options_by_component(described: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    strategies = described.get("strategies", {})
-    learner = described["name"].removesuffix("".join(f"+{name}" for name in strategies))
-    components = {learner: described["options"], **strategies}
-    return {fold(name): dict(options) for name, options in components.items()}
-
-
-def save_best(root: Path, usual_run: GridRun, best: Trial) -> Path:
+def save_best(root: Path, usual_run: GridRun, best: Trial, metric: str) -> Path:
     """Write a file for `--method`. It has every option, so no later preset can change it."""
     described = usual_run.config["method"]
-    components = _options_by_component(described)
+    components = options_by_component(described)
     for name in described["name"].split("+"):
         for option in usual_run.fingerprints.python_options(name):
             # Its bare name could be read as a built-in one's. This is refused until it is edited.
@@ -336,7 +390,7 @@ def save_best(root: Path, usual_run: GridRun, best: Trial) -> Path:
     names = [described.get("class", next(iter(components)))]
     names += [paths.get(name, name) for name in described.get("strategies", {})]
     content = {"method": "+".join(names)} | {k: v for k, v in components.items() if v}
-    heading = f"# The best of a sweep: trial {best.number}, which scored {best.score:.4g}.\n"
+    heading = f"# The best of a sweep: trial {best.number}, with a {metric} of {best.score:.4g}.\n"
     with explaining_failure(root, RunError):
         write_atomically(root / BEST, (heading + yaml.safe_dump(content, sort_keys=False)).encode())
     return root / BEST

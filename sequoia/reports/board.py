@@ -1,7 +1,10 @@
 """Boards and their rows."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from sequoia.reports.runs import DEPEND_ON_BATCH_SIZE, RANKED_BY, FinishedRun
 from sequoia.results.statistics import Interval, iqm_over_tasks, probability_of_improvement
@@ -9,6 +12,8 @@ from sequoia.results.summary import raw_unit
 
 #: Rows compared in every pair. More would grow with the square, and fit no page.
 MOST_COMPARED_ROWS = 20
+#: Rows in one figure. More could not be told apart in greyscale.
+MOST_DRAWN_ROWS = 8
 
 
 @dataclass(kw_only=True)
@@ -34,7 +39,8 @@ class Row:
     undefined_metrics: dict[str, str]
     #: The interquartile mean of the scores. None, like `rank`, with no finished run.
     iqm: Interval | None
-    #: The mean `train_steps`, `valid_steps` and `wall_seconds` of a run.
+    #: The mean `train_steps`, `valid_steps` and `wall_seconds` of a run, and each of its
+    #: `parameters`, `state_bytes` and `gradient_steps` that every seed has.
     costs: dict[str, float]
     presets: str | None
     #: Runs the first seed again. Where it is None, `no_command` says why.
@@ -46,6 +52,9 @@ class Row:
     beats_next: float | None = None
     #: The same as rliable takes it: task by task, and then averaged.
     task_beats_next: float | None = None
+    #: Whether the user chose its label, and which colour, dashes and marker it has in figures.
+    is_renamed: bool = False
+    style: int = 0
 
     @property
     def title(self) -> str:
@@ -53,6 +62,11 @@ class Row:
         return (
             f"{self.label} [{'; '.join(self.variants.values())}]" if self.variants else self.label
         )
+
+    @property
+    def title_in_figures(self) -> str:
+        """The title, unless the user has chosen the whole of its name."""
+        return self.label if self.is_renamed else self.title
 
     @property
     def task_scores(self) -> list[list[Any]]:
@@ -83,6 +97,12 @@ class Row:
     def mean(self) -> Interval | None:
         """The mean score, by which the rows are ordered."""
         return self.metrics.get(self.ranked_by)
+
+    def tests(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the steps that all seeds tested at, and the scores by seed, step and task."""
+        tests = [run.curves.tests for run in self.runs]
+        steps = reduce(np.intersect1d, (each.steps for each in tests))
+        return steps, np.array([each.scores[np.isin(each.steps, steps)] for each in tests])
 
 
 @dataclass(kw_only=True)
@@ -160,6 +180,31 @@ class Board:
         ]
 
 
+@dataclass
+class OverallRow:
+    """The rows with one label, on several boards."""
+
+    label: str
+    #: Its row on each board. None stands for a board on which it has no finished run.
+    parts: list[Row | None]
+    #: Both are None unless it has every part.
+    mean: Interval | None = None
+    rank: tuple[int, int] | None = None
+
+
+@dataclass(kw_only=True)
+class Overall:
+    """A summary of one Setting's boards, one for each benchmark. Its rows are best first."""
+
+    setting: str
+    boards: list[Board]
+    rows: list[OverallRow]
+
+    @property
+    def title(self) -> str:
+        return f"{self.setting} over {len(self.boards):,} benchmarks"
+
+
 @dataclass(kw_only=True)
 class Standings:
     """Every board that some folders' runs make, and what those left out."""
@@ -169,3 +214,5 @@ class Standings:
     not_applicable: list[dict[str, str]]
     #: A sentence for each file that could not be used, naming it.
     skipped_files: list[str]
+    #: A summary for each Setting that has several benchmarks.
+    overalls: list[Overall] = field(default_factory=list)

@@ -1,34 +1,60 @@
 """The cells and captions that every format for people shares."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rich.table import Table
 
 from sequoia.core.errors import printable
-from sequoia.reports.board import Board, Row, Standings
-from sequoia.reports.runs import RANKED_BY
-from sequoia.results.statistics import Interval
-from sequoia.results.summary import decimals_to_show
+from sequoia.reports.board import Board, Overall, OverallRow, Row, Standings
+from sequoia.reports.runs import DEPEND_ON_BATCH_SIZE, RANKED_BY
+from sequoia.results.statistics import Interval, rank_ranges
+from sequoia.results.summary import PLAIN_RULE, bytes_text, decimals_to_show
 
-LEGEND = (
-    "Mean and IQM are over seeds, with 95% bootstrap intervals. "
-    "A tied row shows the ranks that its seeds allow. "
-    "P(> next) is the probability that a run beats one of the next row in the ranking. "
-    "IQM and P(> next) take each run's mean over tasks. "
-    "Task IQM and Task P are rliable's, which take every task's score. "
-    "Area is under the learning curves. "
-    "Backward, Zero-shot and Forward are the transfers. "
-    "Forward is from training episodes, against the certificate's learner from scratch."
-)
-_METRIC_HEADINGS = {
-    "generalization": "Generalization",
-    "online_performance": "Online",
-    "learning_curve_area": "Area",
-    "forgetting": "Forgetting",
-    "backward_transfer": "Backward",
-    "zero_shot_forward_transfer": "Zero-shot",
-    "forward_transfer": "Forward",
+#: What a reader must be told, by the columns that need it.
+_EXPLANATIONS = {
+    ("mean", "iqm"): "Mean and IQM are over seeds, with 95% bootstrap intervals.",
+    ("rank",): "A tied row shows the ranks that its seeds allow.",
+    ("beats_next",): (
+        "P(> next) is the probability that a run beats one of the next row in the ranking."
+    ),
+    ("iqm", "beats_next"): "IQM and P(> next) take each run's mean over tasks.",
+    ("task_iqm", "task_beats_next"): (
+        "Task IQM and Task P are rliable's, which take every task's score."
+    ),
+    ("learning_curve_area",): "Area is under the learning curves.",
+    (): "Backward, Zero-shot and Forward are the transfers.",
+    ("forward_transfer",): (
+        "Forward is from training episodes, against the certificate's learner from scratch."
+    ),
+    ("state_bytes",): "State is all that a trained Method saves, with its weights and optimiser.",
 }
-_COST_HEADINGS = {"train_steps": "Train steps", "valid_steps": "Valid steps"}
+LEGEND = " ".join(_EXPLANATIONS.values())
+#: Each metric's heading, where room is short and where it is not.
+_METRICS = {
+    RANKED_BY: ("Final", "Final performance"),
+    "generalization": ("Generalization", "Generalization"),
+    "online_performance": ("Online", "Online performance"),
+    "learning_curve_area": ("Area", "Area"),
+    "forgetting": ("Forgetting", "Forgetting"),
+    "backward_transfer": ("Backward", "Backward transfer"),
+    "zero_shot_forward_transfer": ("Zero-shot", "Zero-shot transfer"),
+    "forward_transfer": ("Forward", "Forward transfer"),
+    "dormant_share": ("Dormant", "Dormant share"),
+    "cl_score": ("CL score", "CL score"),
+}
+_LOWER_IS_BETTER, _ONLY_IF_CHOSEN = ("forgetting", "dormant_share"), ("dormant_share", "cl_score")
+_COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "parameters": ("Parameters", "{:,.0f}".format),
+    "state_bytes": ("State", bytes_text),
+    "gradient_steps": ("Gradient steps", "{:,.0f}".format),
+    "train_steps": ("Train steps", "{:,.0f}".format),
+    "valid_steps": ("Valid steps", "{:,.0f}".format),
+    "wall_seconds": ("Time", "{:,.1f} s".format),
+}
+_OF_RANKING = {"beats_next": "P(> next)", "task_iqm": "Task IQM", "task_beats_next": "Task P"}
+COLUMN_NAMES = (*_METRICS, *_COSTS, "rank", "seeds", "mean", "iqm", *_OF_RANKING)
 
 
 @dataclass(frozen=True)
@@ -38,6 +64,8 @@ class Cell:
     value: float | None = None
     interval: str = ""
     hint: str = ""
+    #: Whether no other row is ahead of it in this column, by the rule of the ranks.
+    is_best: bool = False
 
     def __str__(self) -> str:
         return f"{self.text} {self.interval}".rstrip() if self.interval else self.text
@@ -45,52 +73,105 @@ class Cell:
 
 @dataclass(frozen=True)
 class Column:
+    name: str
     heading: str
     cells: Sequence[Cell]
     is_text: bool = False
 
 
+def column(board: Board, name: str, *, in_full: bool = False) -> Column:
+    """Return one of `COLUMN_NAMES`. With `in_full`, its heading is not cut short."""
+    rows, decimals, seeds = board.rows, decimals_for(board), len(board.seeds)
+    if name in _METRICS:
+        return Column(name, _METRICS[name][in_full], _metric_cells(board, name))
+    if name in _COSTS:
+        heading, write = _COSTS[name]
+        return Column(name, heading, [_figure(row.costs.get(name), write) for row in rows])
+    if name in _OF_RANKING:
+        write = f"{{:z.{decimals if name == 'task_iqm' else 2}f}}".format
+        return Column(name, _OF_RANKING[name], [_figure(getattr(r, name), write) for r in rows])
+    if name == "rank":
+        return _rank_column(rows)
+    if name == "seeds":
+        return Column(name, "Seeds", [Cell(f"{len(r.runs)}/{seeds}", len(r.runs)) for r in rows])
+    if name == "mean":
+        return Column(name, "Mean", _metric_cells(board, board.ranked_by))
+    return Column(name, "IQM", [_with_interval(row.iqm, decimals) for row in rows])
+
+
 def ranking_columns(board: Board) -> list[Column]:
     """The rank, the Method, and the figures that it is ranked by."""
-    rows, decimals, seeds = board.rows, decimals_for(board), len(board.seeds)
-    return [
-        Column("Rank", [_rank(row, place) for place, row in enumerate(rows)], is_text=True),
-        _method_column(row.title for row in rows),
-        Column("Seeds", [Cell(f"{len(row.runs)}/{seeds}", len(row.runs)) for row in rows]),
-        Column("Mean", [_with_interval(row.mean, decimals) for row in rows]),
-        Column("IQM", [_with_interval(row.iqm, decimals) for row in rows]),
-        Column("P(> next)", [_figure(row.beats_next, "{:.2f}".format) for row in rows]),
-    ]
+    rank, *others = (column(board, x) for x in ("rank", "seeds", "mean", "iqm", "beats_next"))
+    return [rank, method_column(row.title for row in board.rows), *others]
 
 
 def detail_columns(board: Board) -> list[Column]:
-    """The Method, the other metrics that any row defines, and the costs."""
-    rows, columns = board.rows, [_method_column(row.label for row in board.rows)]
-    count = (
-        board.nb_held_out if board.ranked_by == "generalization" else board.conditions["nb_tasks"]
-    )
-    if count > 1 and any(row.task_scores for row in rows):
-        write = f"{{:z.{decimals_for(board)}f}}".format
-        columns.append(Column("Task IQM", [_figure(row.task_iqm, write) for row in rows]))
-        chances = [_figure(row.task_beats_next, "{:.2f}".format) for row in rows]
-        columns.append(Column("Task P", chances))
+    """The Method, and the other metrics and the costs that any row has."""
+    rows, is_held_out = board.rows, board.ranked_by == "generalization"
+    count = board.nb_held_out if is_held_out else board.conditions["nb_tasks"]
+    names = ["task_iqm", "task_beats_next"] * (count > 1 and any(row.task_scores for row in rows))
     # Its own trained tasks' scores are what a ranking by held-out ones is read against.
-    final = {RANKED_BY: "Final"} if board.ranked_by == "generalization" else {}
-    for name, heading in (final | _METRIC_HEADINGS).items():
-        if name != board.ranked_by and any(name in row.metrics for row in rows):
-            decimals = decimals_for(board)
-            columns.append(Column(heading, [_metric(row, name, decimals) for row in rows]))
-    for name, heading in _COST_HEADINGS.items():
-        columns.append(
-            Column(heading, [_figure(r.costs.get(name), "{:,.0f}".format) for r in rows])
-        )
-    seconds = [_figure(row.costs.get("wall_seconds"), "{:,.1f} s".format) for row in rows]
-    return [*columns, Column("Time", seconds)]
+    left_out = (board.ranked_by, *_ONLY_IF_CHOSEN, *[RANKED_BY] * (not is_held_out))
+    names += [x for x in _METRICS if x not in left_out and any(x in row.metrics for row in rows)]
+    names += [name for name in _COSTS if any(name in row.costs for row in rows)]
+    return [method_column(row.label for row in rows), *(column(board, name) for name in names)]
 
 
 def tables_of(board: Board) -> list[list[Column]]:
     """Split the columns in two tables, since one would not fit a terminal or a paper."""
     return [ranking_columns(board), *([detail_columns(board)] if board.ranked_rows else [])]
+
+
+def in_brief(columns: list[Column]) -> list[Column]:
+    """Leave the other metrics' intervals as hints, where a screen has no room for them."""
+
+    def hinted(cell: Cell) -> Cell:
+        return replace(cell, interval="", hint=cell.hint or cell.interval)
+
+    return [
+        replace(each, cells=list(map(hinted, each.cells))) if each.name in _METRICS else each
+        for each in columns
+    ]
+
+
+def overall_columns(overall: Overall) -> list[Column]:
+    """The rank, the Method, its mean on each benchmark, and its mean over them."""
+
+    def cell(figure: Interval | None, rank: tuple[int, int] | None) -> Cell:
+        return replace(_with_interval(figure, 3), is_best=rank is not None and rank[0] == 1)
+
+    rows = overall.rows
+    columns = [_rank_column(rows), method_column(row.label for row in rows)]
+    for at, board in enumerate(overall.boards):
+        name = board.conditions["benchmark"] + " (modified)" * bool(board.conditions["modified"])
+        parts = (row.parts[at] for row in rows)
+        cells = [cell(part.mean, part.rank) if part else Cell() for part in parts]
+        columns.append(Column("benchmark", printable(name), cells))
+    return [*columns, Column("mean", "Mean", [cell(row.mean, row.rank) for row in rows])]
+
+
+def method_column(names: Iterable[str]) -> Column:
+    return Column("method", "Method", [Cell(printable(name)) for name in names], is_text=True)
+
+
+def as_table(columns: list[Column]) -> Table:
+    """Lay out columns for a terminal or a notebook."""
+    table = Table(box=PLAIN_RULE, show_edge=False, pad_edge=False, collapse_padding=True)
+    for each in columns:
+        table.add_column(each.heading, justify="left" if each.is_text else "right")
+    for row in text_rows(columns):
+        table.add_row(*row)
+    return table
+
+
+def text_rows(columns: list[Column]) -> Iterable[tuple[str, ...]]:
+    return zip(*(map(str, each.cells) for each in in_brief(columns)), strict=True)
+
+
+def explanations(names: Sequence[str]) -> list[str]:
+    """Return the sentences of the legend that these columns need, beside that on intervals."""
+    needed = list(_EXPLANATIONS.items())[1:]
+    return [sentence for columns, sentence in needed if {*columns} & {*names}]
 
 
 def caption(board: Board) -> str:
@@ -132,19 +213,25 @@ def decimals_for(board: Board) -> int:
     return decimals_to_show(row.mean.estimate for row in board.rows if row.mean)
 
 
-def rank_text(row: Row) -> str:
+def overall_caption(overall: Overall) -> str:
+    """Say what a summary's figures are."""
+    return (
+        f"The {overall.boards[0].score_name} on each benchmark, normalised so that a random policy "
+        "is 0 and solved is 1. Mean weighs the benchmarks alike, and its interval resamples the "
+        "seeds of each. A Method that lacks a benchmark has none."
+    )
+
+
+def rank_text(row: Row | OverallRow) -> str:
     if row.rank is None:
         return "-"
     best, worst = row.rank
     return str(best) if best == worst else f"{best}-{worst} tie"
 
 
-def _method_column(names: Iterable[str]) -> Column:
-    return Column("Method", [Cell(printable(name)) for name in names], is_text=True)
-
-
-def _rank(row: Row, place: int) -> Cell:
-    return Cell(rank_text(row), place if row.rank else None)
+def _rank_column(rows: Sequence[Row | OverallRow]) -> Column:
+    cells = [Cell(rank_text(row), place if row.rank else None) for place, row in enumerate(rows)]
+    return Column("rank", "Rank", cells, is_text=True)
 
 
 def _figure(value: float | None, write: Callable[[float], str]) -> Cell:
@@ -160,8 +247,23 @@ def _with_interval(figure: Interval | None, decimals: int) -> Cell:
     return Cell(f"{figure.estimate:z.{decimals}f}", figure.estimate, ends)
 
 
-def _metric(row: Row, name: str, decimals: int) -> Cell:
-    if name not in row.metrics:
-        return Cell(hint=row.undefined_metrics.get(name, ""))
-    full = _with_interval(row.metrics[name], decimals)
-    return Cell(full.text, full.value, hint=full.interval)
+def _metric_cells(board: Board, name: str) -> list[Cell]:
+    decimals, best = 3 if name == "dormant_share" else decimals_for(board), _best_in(board, name)
+    return [
+        replace(_with_interval(row.metrics[name], decimals), is_best=place in best)
+        if name in row.metrics
+        else Cell(hint=row.undefined_metrics.get(name, ""))
+        for place, row in enumerate(board.rows)
+    ]
+
+
+def _best_in(board: Board, name: str) -> set[int]:
+    """Return the places of the rows that no other is ahead of in a metric."""
+    rows = {place: row for place, row in enumerate(board.rows) if name in row.metrics}
+    sign = -1 if name in _LOWER_IS_BETTER else 1
+    values: list[list[Any]] = [[run.metrics[name] for run in row.runs] for row in rows.values()]
+    means = [row.metrics[name] if sign > 0 else -row.metrics[name] for row in rows.values()]
+    needs_one_batch = name in (*DEPEND_ON_BATCH_SIZE, "forward_transfer")
+    groups = [row.options["batch_size"] for row in rows.values()] if needs_one_batch else []
+    ranks = rank_ranges([[sign * each for each in own] for own in values], means, groups)
+    return {place for place, (best, _) in zip(rows, ranks, strict=True) if best == 1}

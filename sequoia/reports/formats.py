@@ -1,27 +1,30 @@
-"""A leaderboard as text: for a terminal, and as Markdown, LaTeX, JSON and CSV."""
+"""A leaderboard as text: for a terminal, and as Markdown, JSON and CSV."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
 
 from sequoia.core.errors import printable
 from sequoia.reports.board import Board, Row, Standings
 from sequoia.reports.columns import (
     LEGEND,
     Column,
+    as_table,
     caption,
     closing_sections,
+    overall_caption,
+    overall_columns,
     tables_of,
+    text_rows,
 )
 from sequoia.reports.runs import RANKED_BY
-from sequoia.results.summary import PLAIN_RULE
+from sequoia.results.records import COSTS
 
 _MARKDOWN_SYNTAX = re.compile(
     r"""[][\\`*<>|&$~#@]
@@ -31,20 +34,6 @@ _MARKDOWN_SYNTAX = re.compile(
     """,
     re.VERBOSE,
 )
-_LATEX_TEXT = {each: f"\\{each}" for each in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "`": r"\textasciigrave{}",
-    # After \\, these would be read as its arguments.
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
 FORMAT_VERSION = 1
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -55,6 +44,9 @@ def as_terminal_text(standings: Standings) -> str:
         blocks.append(printable(board.title) + "\n" + caption(board))
         blocks += [_terminal_table(columns) for columns in tables_of(board)]
         blocks.append("\n".join(f"* {printable(note)}" for note in board.notes))
+    for overall in standings.overalls:
+        blocks.append(printable(overall.title) + "\n" + overall_caption(overall))
+        blocks.append(_terminal_table(overall_columns(overall)))
     blocks.append(LEGEND.replace(". ", ".\n"))
     for heading, lines in closing_sections(standings).items():
         blocks.append("\n".join([f"{heading}:", *(f"* {printable(line)}" for line in lines)]))
@@ -67,41 +59,20 @@ def as_markdown(standings: Standings) -> str:
         blocks += [f"## {_markdown(board.title)}", caption(board)]
         blocks += [_markdown_table(columns) for columns in tables_of(board)]
         blocks += [_markdown_list(board.notes), _markdown_commands(board)]
+    for overall in standings.overalls:
+        blocks += [f"## {_markdown(overall.title)}", overall_caption(overall)]
+        blocks.append(_markdown_table(overall_columns(overall)))
     for heading, lines in closing_sections(standings).items():
         blocks += [f"## {heading}", _markdown_list(lines)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def as_latex(standings: Standings) -> str:
-    lines = [r"% Needs \usepackage{booktabs}."]
-    for board in standings.boards:
-        lines += [r"\begin{table*}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
-        lines.append(rf"\caption{{{_latex(f'{board.title}. {caption(board)} {LEGEND}')}}}")
-        lines.append(r"\smallskip")
-        for columns in tables_of(board):
-            lines += _latex_table(columns)
-        # Notes name folders and errors, which belong in no paper. The Seeds column remains.
-        lines += [r"\end{table*}", *(f"% {printable(note)}" for note in board.notes), ""]
-    for heading, entries in closing_sections(standings).items():
-        lines += [f"% {heading}: {printable(entry)}" for entry in entries]
-    return "\n".join(lines) + "\n"
-
-
-def _rows(columns: list[Column]) -> Iterator[tuple[str, ...]]:
-    return zip(*(map(str, column.cells) for column in columns), strict=True)
-
-
 def _terminal_table(columns: list[Column]) -> str:
-    table = Table(box=PLAIN_RULE, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in columns:
-        table.add_column(column.heading, justify="left" if column.is_text else "right")
-    for row in _rows(columns):
-        table.add_row(*row)
     text = io.StringIO()
     # So wide that no figure is ever cut.
     Console(
         file=text, width=10_000, markup=False, emoji=False, color_system=None, force_jupyter=False
-    ).print(table)
+    ).print(as_table(columns))
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
@@ -110,14 +81,14 @@ def _markdown(text: str) -> str:
 
 
 def _markdown_table(columns: list[Column]) -> str:
-    rows = [[column.heading for column in columns]]
+    rows = [[_markdown(x.heading) if x.name == "benchmark" else x.heading for x in columns]]
     rows.append(["---" if column.is_text else "---:" for column in columns])
     rows += [
         [
-            _markdown(text) if c.heading == "Method" else text
+            _markdown(text) if c.name == "method" else text
             for c, text in zip(columns, row, strict=True)
         ]
-        for row in _rows(columns)
+        for row in text_rows(columns)
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
@@ -137,32 +108,6 @@ def _markdown_commands(board: Board) -> str:
     return f"```bash\n{text}\n```"
 
 
-def _latex(text: str) -> str:
-    escaped = "".join(_LATEX_TEXT.get(each, each) for each in printable(text))
-    return re.sub(r"([-'])(?=\1)", r"\1{}", escaped)
-
-
-def _latex_table(columns: list[Column]) -> list[str]:
-    def line(cells: list[str]) -> str:
-        return " & ".join(cells) + r" \\"
-
-    def cell(column: Column, text: str) -> str:
-        if column.heading == "Method":
-            return _latex(text)
-        return text.replace("-", "--" if column.is_text or text == "-" else "$-$")
-
-    alignment = "".join("l" if column.is_text else "r" for column in columns)
-    return [
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        line([_latex(column.heading) for column in columns]),
-        r"\midrule",
-        *(line(list(map(cell, columns, row))) for row in _rows(columns)),
-        r"\bottomrule",
-        r"\end{tabular}\par\medskip",
-    ]
-
-
 def as_json(standings: Standings) -> str:
     content = {
         "format_version": FORMAT_VERSION,
@@ -179,6 +124,17 @@ def as_json(standings: Standings) -> str:
             }
             for board in standings.boards
         ],
+        "overalls": [
+            {
+                "setting": overall.setting,
+                "boards": [board.title for board in overall.boards],
+                "rows": [
+                    {"label": row.label, "mean": row.mean and asdict(row.mean), "rank": row.rank}
+                    for row in overall.rows
+                ],
+            }
+            for overall in standings.overalls
+        ],
         "not_applicable": standings.not_applicable,
         "skipped_files": standings.skipped_files,
     }
@@ -187,11 +143,17 @@ def as_json(standings: Standings) -> str:
 
 def as_csv(standings: Standings) -> str:
     lines = [_csv_row(board, row) for board in standings.boards for row in board.rows]
-    headings = dict.fromkeys(name for line in lines for name in line)
+    # Newer columns follow those that a script may read by their place.
+    return csv_text(lines, last=("command", *COSTS))
+
+
+def csv_text(lines: list[dict[str, Any]], last: Sequence[str] = ()) -> str:
+    """Return CSV with a column for each key of any line. No cell of it runs as a formula."""
+    headings = [*{name: None for line in lines for name in line if name not in last}, *last]
     text = io.StringIO()
-    writer = csv.DictWriter(text, [*(name for name in headings if name != "command"), "command"])
-    writer.writeheader()
-    writer.writerows({name: _as_text(value) for name, value in line.items()} for line in lines)
+    writer = csv.writer(text)
+    writer.writerow(map(_as_text, headings))
+    writer.writerows([_as_text(line.get(name)) for name in headings] for line in lines)
     return text.getvalue()
 
 
@@ -241,6 +203,8 @@ def _csv_row(board: Board, row: Row) -> dict[str, Any]:
 
 def _as_text(value: Any) -> Any:
     """A spreadsheet runs a cell that starts like a formula, unless a quote comes first."""
+    if isinstance(value, tuple | dict):
+        return json.dumps(value)
     if not isinstance(value, str):
         return value
     text = printable(value)

@@ -32,6 +32,10 @@ def as_html(standings: Standings) -> str:
     script = (files("sequoia.reports") / "templates" / "sorting.js").read_text(encoding="utf-8")
     return _template().render(
         views=[BoardView(board) for board in standings.boards],
+        overalls=[
+            (each.title, columns.overall_caption(each), columns.overall_columns(each))
+            for each in standings.overalls
+        ],
         runs=sum(len(row.runs) for board in standings.boards for row in board.rows),
         legend=columns.LEGEND,
         closing_sections=columns.closing_sections(standings),
@@ -68,7 +72,9 @@ class BoardView:
 
     def __init__(self, board: Board) -> None:
         self.board, self.caption = board, columns.caption(board)
-        self.columns = [*columns.ranking_columns(board), *columns.detail_columns(board)[1:]]
+        self.columns = columns.in_brief(
+            [*columns.ranking_columns(board), *columns.detail_columns(board)[1:]]
+        )
         self.decimals = columns.decimals_for(board)
         ranked, shared = board.ranked_rows, board.conditions
         steps = shared["nb_tasks"] * shared["train_steps_per_task"] * board.cycles
@@ -145,9 +151,9 @@ def _training_curve(row: Row, total_steps: int) -> Curve:
 
 
 def _test_curve(row: Row) -> Curve:
-    steps = sorted(set.intersection(*({*run.test_curve} for run in row.runs)))
-    by_seed = [[run.test_curve[step] for step in steps] for run in row.runs]
-    return Curve(np.array(steps), np.array(by_seed))
+    curves = [run.test_curve for run in row.runs]
+    steps = sorted(set.intersection(*map(set, curves)))
+    return Curve(np.array(steps), np.array([[each[step] for step in steps] for each in curves]))
 
 
 class MeanMatrix:

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from sequoia.reports.curves import Curves, curves_of
 from sequoia.reports.identity import Identity
 from sequoia.results import Results
 from sequoia.results.measures import Scale
 from sequoia.results.reading import check_consistency
-from sequoia.results.records import by_number, total_steps
+from sequoia.results.records import COSTS, by_number, total_steps
 from sequoia.results.summary import labelled_rows
 
 RANKED_BY = "final_performance"
@@ -68,13 +69,20 @@ class FinishedRun:
     is_held_out_normalized: bool
     #: The mean training score in equal stretches of the budget; NaN where no episode ended.
     training_curve: np.ndarray
-    #: The mean test score over all tasks, by training step.
-    test_curve: dict[int, float]
+    curves: Curves
+    #: Its steps and its time, and those of its Method's costs that are known.
     costs: dict[str, float]
     backend: str
     machine: str
     versions: dict[str, str]
     notes: list[str]
+
+    @property
+    def test_curve(self) -> dict[int, float]:
+        """The mean test score over all tasks, by training step, wherever all were tested."""
+        tests = self.curves.tests
+        means = zip(tests.steps.tolist(), tests.scores.mean(1).tolist(), strict=True)
+        return {step: mean for step, mean in means if not np.isnan(mean)}
 
 
 Run = FinishedRun | AbsentRun
@@ -90,19 +98,17 @@ def summarize(results: Results, folder: Path) -> FinishedRun:
     check_consistency(results)
     metrics = results.metrics
     raw = np.array([results.initial_scores, *results.objective_matrix], dtype=float)
-    scale, total = Scale(results), total_steps(results)
+    scale = Scale(results)
     matrix = np.array([scale.row(results.initial_scores), *results.normalized_matrix], dtype=float)
 
-    periodic = np.reshape([scale.row(row) for row in results.periodic_scores], (-1, raw.shape[1]))
-    fit_ends = [*(results.task_starts or [])[1 : len(matrix) - 1], total]
-    test_curve = dict(zip(results.periodic_steps, periodic.mean(1).tolist(), strict=True))
-    means = zip([0, *fit_ends], matrix.mean(1).tolist(), strict=True)
-    test_curve |= {step: mean for step, mean in means if not np.isnan(mean)}
+    curves = curves_of(results)
+    periodic = np.array(results.periodic_scores, dtype=float)
 
     costs: dict[str, float] = {f"{n}_steps": results.env_steps[n] for n in ("train", "valid")}
     costs["wall_seconds"] = results.wall_seconds
+    costs |= {name: count for name in COSTS if (count := results.costs[name]) is not None}
     score = metrics[RANKED_BY]
-    figures = [*costs.values(), *test_curve.values(), np.nanmax(np.abs(matrix))]
+    figures = [*costs.values(), np.nanmax(np.abs(curves.tests.scores))]
     figures += [value for value in metrics.values() if value is not None]
     if score is None or not all(abs(figure) < _LARGEST_SCORE for figure in figures):
         raise ValueError("a score or a cost is too large")
@@ -134,7 +140,7 @@ def summarize(results: Results, folder: Path) -> FinishedRun:
         test_names=list(labelled_rows(results)),
         is_held_out_normalized=held_out_scale.is_normalized,
         training_curve=_training_curve(results, scale),
-        test_curve=test_curve,
+        curves=curves,
         costs=costs,
         backend=results.backend,
         machine=str(results.hardware.get("gpu") or results.hardware.get("cpu")),

@@ -10,7 +10,7 @@ from rich.table import Table
 from sequoia.core.errors import UsageError, printable
 from sequoia.reports.board import Board, Row
 from sequoia.reports.columns import decimals_for
-from sequoia.reports.leaderboard import build_leaderboard
+from sequoia.reports.ranking import rank_runs
 from sequoia.results import Results, mean_interval
 from sequoia.results.continual_world import continual_world_metrics, is_from_scratch, learner_key
 from sequoia.results.results import load_results
@@ -30,8 +30,8 @@ _References = dict[str, list[Results]]
 
 def transfer_text(folder: str | Path, reference: str | Path | None = None) -> str:
     """Lay out a table for each board of `folder`. Unset, `reference` is that folder too."""
-    found = build_leaderboard([folder])
-    scratch = found if reference is None else build_leaderboard([reference])
+    found = rank_runs([folder])
+    scratch = found if reference is None else rank_runs([reference])
     references: _References = defaultdict(list)
     for row in (row for board in scratch.boards for row in board.ranked_rows):
         for run in filter(is_from_scratch, _results_of(row)):

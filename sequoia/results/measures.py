@@ -5,6 +5,8 @@ from functools import cached_property
 from itertools import cycle
 from typing import Any
 
+import numpy as np
+
 from sequoia.results import metrics
 from sequoia.results.metrics import Matrix, Table, Undefined
 from sequoia.results.records import (
@@ -15,12 +17,13 @@ from sequoia.results.records import (
     mean_scores,
     stage_curves,
     stage_names,
+    total_steps,
     training_periods,
 )
 
 DRAWN = Undefined("tasks are drawn for each episode, in no order")
 ONE_TASK = Undefined("there is only one task")
-_NOT_NORMALIZED = Undefined("it needs a benchmark's normalised scores")
+NOT_NORMALIZED = Undefined("it needs a benchmark's normalised scores")
 
 
 class Scale:
@@ -40,6 +43,16 @@ class Scale:
         """Scale a score for each task."""
         pairs = zip(scores, self._ends, strict=True)
         return [(score - random) / (solved - random) for score, (random, solved) in pairs]
+
+    def table(self, scores: np.ndarray) -> np.ndarray:
+        """Scale an array with a column for each task."""
+        random, solved = np.reshape(self._ends, (-1, 2)).T
+        return (scores - random) / (solved - random)
+
+    def of_task(self, task: int, scores: np.ndarray) -> np.ndarray:
+        """Scale an array of one task's scores."""
+        random, solved = self._ends[task]
+        return (scores - random) / (solved - random)
 
     def partial_row(self, scores: Sequence[float | None]) -> list[float | None]:
         """Scale a score for each task, or each stage, that has one."""
@@ -191,10 +204,25 @@ class MeasuredRun(RunRecord):
 
     def _cl_score(self, online: float | Undefined, final: float) -> float | Undefined:
         if not self.is_normalized:
-            return _NOT_NORMALIZED
+            return NOT_NORMALIZED
         if isinstance(online, Undefined):
             return online
         return metrics.cl_score(online, final, self.wall_seconds)
+
+
+def scores_by_step(results: MeasuredRun, *, held_out: bool = False) -> dict[float, list[Any]]:
+    """Return the raw mean scores of every test, of the trained or the held-out tasks, by step."""
+    rows, periodic = results._raw_tests, results.periodic_scores
+    if held_out:
+        rows, periodic = results.held_out_scores, results.periodic_held_out_scores
+        if not rows:
+            return {}
+    periods = training_periods(results)
+    fit_ends = [end for _, end in periods] if periods and rows[2:] else [total_steps(results)]
+    tests: dict[float, list[Any]] = dict(zip(results.periodic_steps, periodic, strict=True))
+    # At a step that has both, the test after `fit` is the one that the metrics use.
+    tests.update(zip([0, *fit_ends], rows, strict=True))
+    return dict(sorted(tests.items()))
 
 
 def reference_areas(results: RunRecord) -> list[float] | Undefined:
@@ -207,5 +235,5 @@ def reference_areas(results: RunRecord) -> list[float] | Undefined:
     if results.task_change != "stepwise" or results.task_starts is None:
         return Undefined("tasks are not trained one at a time, as the reference's were")
     if not Scale(results).is_normalized:
-        return _NOT_NORMALIZED
+        return NOT_NORMALIZED
     return benchmark.reference_auc

@@ -3,7 +3,6 @@
 Margins are in inches, and set by hand: a layout engine would draw each figure three times.
 """
 
-import io
 import math
 import textwrap
 from collections.abc import Iterable
@@ -13,17 +12,15 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
-from PIL import Image
 
 from sequoia.core.errors import printable
-from sequoia.results.measures import MeasuredRun, Scale, reference_areas
+from sequoia.results.measures import MeasuredRun, Scale, reference_areas, scores_by_step
 from sequoia.results.metrics import Undefined
+from sequoia.results.notebook import Figure
 from sequoia.results.records import stage_curves, total_steps, training_periods
 from sequoia.results.summary import decimals_for, labelled_rows, mean_score_name, title_of
 
@@ -149,8 +146,7 @@ def _lay_out(figure: Figure, above: float, bar: Axes | None) -> None:
 
 def task_scores(results: MeasuredRun) -> Figure:
     """Plot each task's test score through training, in a panel of its own."""
-    rows_after_fits = [results.initial_scores, *results.objective_matrix]
-    tests, scale = _by_step(results, rows_after_fits, results.periodic_scores), Scale(results)
+    tests, scale = scores_by_step(results), Scale(results)
     scores = np.array([scale.partial_row(row) for row in tests.values()], dtype=float)
     periods, total, count = training_periods(results), total_steps(results), scores.shape[1]
     every = math.ceil(count / _MOST_PANELS)
@@ -231,7 +227,7 @@ def held_out(results: MeasuredRun) -> Figure | None:
     if not results.test_tasks:
         return None
     scale = Scale(results, held_out=True)
-    tests = _by_step(results, results.held_out_scores, results.periodic_held_out_scores)
+    tests = scores_by_step(results, held_out=True)
     known = {step: scale.row(row) for step, row in tests.items() if None not in row}
     steps, scores = list(known), np.array(list(known.values()))
     figure, above = titled_figure(results, 9, 4.2)
@@ -286,18 +282,6 @@ def diagnostics(results: MeasuredRun) -> Figure | None:
 def _test_unit(results: MeasuredRun, scale: Scale) -> str:
     raw = mean_score_name(results.score, "test")
     return "test score (random 0, solved 1)" if scale.is_normalized else raw
-
-
-def _by_step(
-    results: MeasuredRun, rows: list[list[Any]], periodic: list[list[float]]
-) -> dict[float, list[Any]]:
-    """Return the `rows` from before and after the `fit` calls and the `periodic` ones, by step."""
-    periods = training_periods(results)
-    fit_ends = [end for _, end in periods] if periods and rows[2:] else [total_steps(results)]
-    tests: dict[float, list[Any]] = dict(zip(results.periodic_steps, periodic, strict=True))
-    # At a step that has both, the test after `fit` is the one that the metrics use.
-    tests.update(zip([0, *fit_ends], rows, strict=True))
-    return dict(sorted(tests.items()))
 
 
 def _draw_areas(axes: Axes, results: MeasuredRun) -> None:
@@ -361,12 +345,3 @@ def place_labels(axes: Axes, numbers: float) -> None:
     axes.yaxis.set_label_coords(-numbers / width, 0.5)
     # An explicit height spares the search for room above the panel.
     axes.set_title("", y=1)
-
-
-def png_of(figure: Figure) -> bytes:
-    """Return a figure as a PNG file's content, quickly."""
-    canvas, file = FigureCanvasAgg(figure), io.BytesIO()
-    canvas.draw()
-    image = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba())
-    image.convert("RGB").save(file, "png", compress_level=1, dpi=(figure.dpi,) * 2)
-    return file.getvalue()

@@ -17,7 +17,7 @@ from sequoia.core.errors import UsageError, shown, warn
 from sequoia.core.files import read_json, write_atomically
 from sequoia.results.measures import MeasuredRun
 from sequoia.results.reading import check_consistency, read_results
-from sequoia.results.summary import summary_text
+from sequoia.results.summary import summary_parts, summary_text, title_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,7 +66,7 @@ class Results(MeasuredRun):
         """Return a figure for each of `PLOT_NAMES` that this run has something to show in."""
         from sequoia.results import plots
 
-        figures = {
+        figures: dict[str, Figure | None] = {
             "learning_curves": plots.learning_curves(self),
             "task_matrix": plots.task_matrix(self),
             "task_scores": plots.task_scores(self),
@@ -75,6 +75,13 @@ class Results(MeasuredRun):
             "diagnostics": plots.diagnostics(self),
         }
         return {name: figure for name, figure in figures.items() if figure is not None}
+
+    def _repr_html_(self) -> str:
+        from sequoia.results import notebook, plots
+
+        figures = {"task_scores": plots.task_scores(self), "diagnostics": plots.diagnostics(self)}
+        drawn = {name: each for name, each in figures.items() if each is not None}
+        return notebook.cell_html(title_of(self), *summary_parts(self), drawn)
 
     def to_json(self) -> dict[str, Any]:
         """Return the content of results.json."""
@@ -145,7 +152,7 @@ def write_plots(folder: Path, results: Results) -> None:
     """Write those of a run's plots that its folder lacks."""
     if not _missing_plots(folder, results):
         return
-    from sequoia.results.plots import png_of
+    from sequoia.results.notebook import png_of
 
     for name, figure in results.make_plots().items():
         if not (path := folder / f"{name}.png").exists():
@@ -156,11 +163,11 @@ def serve_plots(connection: Connection) -> None:
     """As a worker: get matplotlib ready, then write the plots of the one run that is sent."""
     # The parent draws whatever is missing, and reports any error then.
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-        from sequoia.results import plots
+        from sequoia.results import notebook, plots
 
         figure = plots.Figure(figsize=(1, 1))
         figure.subplots()
-        plots.png_of(figure)
+        notebook.png_of(figure)
         folder, content = connection.recv()
         write_plots(folder, Results.from_json(content))
     connection.send(None)

@@ -3,11 +3,10 @@
 Every result is the same each time, whatever the order of the runs.
 """
 
-import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
+from functools import cache, lru_cache
 from statistics import NormalDist, fmean
 
 import numpy as np
@@ -26,6 +25,11 @@ class Interval:
     estimate: float
     low: float | None
     high: float | None
+
+    def __neg__(self) -> "Interval":
+        if self.low is None or self.high is None:
+            return Interval(-self.estimate, None, None)
+        return Interval(-self.estimate, -self.high, -self.low)
 
 
 def mean_interval(values: Sequence[float]) -> Interval:
@@ -98,20 +102,60 @@ def _trimmed_mean_interval(ordered: np.ndarray, trimmed: int) -> Interval:
     if runs < 2:
         return Interval(estimate, None, None)
 
-    generator, means = np.random.default_rng(0), []
-    at_once = max(1, _MOST_DRAWS_AT_ONCE // runs)
-    for start in range(0, RESAMPLES, at_once):
-        drawn = generator.integers(runs, size=(min(at_once, RESAMPLES - start), runs))
+    means = []
+    for drawn in _resamples(runs, np.random.default_rng(0)):
         if trimmed:
             drawn.sort(axis=1)
         means.append(ordered[drawn[:, kept]].mean(axis=1))
-    tail = expanded_tail(runs)
-    low, high = np.quantile(np.concatenate(means), [tail, 1 - tail])
+    low, high = _tails(np.concatenate(means), runs)
     return Interval(
         estimate,
         float(np.clip(low, ordered[0], estimate)),
         float(np.clip(high, estimate, ordered[-1])),
     )
+
+
+def mean_band(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the `mean_interval` of each column of [runs, points], as means, lows and highs."""
+    runs, ordered = len(table), np.sort(table, axis=0)
+    means = ordered.mean(0)
+    if runs < 2:
+        return means, means, means
+    low, high = _tails(ordered.T @ _shares_in_resamples(runs).T, runs)
+    return means, np.minimum(low, means), np.maximum(high, means)
+
+
+def stratified_mean_interval(strata: Sequence[Sequence[float]]) -> Interval:
+    """The mean of several groups' means. Its interval resamples the runs within each group."""
+    ordered, generator = list(map(_ordered, strata)), np.random.default_rng(0)
+    estimate, fewest = fmean(map(fmean, ordered)), min(map(len, ordered))
+    if fewest < 2:
+        return Interval(estimate, None, None)
+    means = [
+        np.concatenate([each[drawn].mean(axis=1) for drawn in _resamples(len(each), generator)])
+        for each in ordered
+    ]
+    low, high = _tails(np.mean(means, axis=0), fewest)
+    return Interval(estimate, float(min(low, estimate)), float(max(high, estimate)))
+
+
+def _resamples(runs: int, generator: np.random.Generator) -> Iterator[np.ndarray]:
+    """Yield the runs that each resample draws, as [some resamples, runs]."""
+    at_once = max(1, _MOST_DRAWS_AT_ONCE // runs)
+    for start in range(0, RESAMPLES, at_once):
+        yield generator.integers(runs, size=(min(at_once, RESAMPLES - start), runs))
+
+
+@lru_cache(maxsize=2)
+def _shares_in_resamples(runs: int) -> np.ndarray:
+    drawn = np.concatenate(list(_resamples(runs, np.random.default_rng(0))))
+    cells = drawn + runs * np.arange(RESAMPLES)[:, None]
+    return np.bincount(cells.ravel(), minlength=drawn.size).reshape(drawn.shape) / runs
+
+
+def _tails(means: np.ndarray, runs: int) -> np.ndarray:
+    tail = expanded_tail(runs)
+    return np.quantile(means, [tail, 1 - tail], axis=-1)
 
 
 def _ordered(values: Sequence[float]) -> np.ndarray:
@@ -131,21 +175,32 @@ def rank_ranges(
     beyond the scores, so equal Methods on two seeds each would be apart a third of the time.
     Rows in different `groups` are never apart.
     """
-    best, worst = [1] * len(scores), [len(scores)] * len(scores)
-    errors = {
-        row: float(np.std(runs, ddof=1)) / math.sqrt(len(runs))
-        for row, runs in enumerate(scores)
-        if len(runs) > 1
-    }
-    for upper, lower in itertools.permutations(errors, 2):
-        if groups and groups[upper] != groups[lower]:
-            continue
-        low, high = means[upper].low, means[lower].high
-        if low is None or high is None or low <= high:
-            continue
-        degrees = min(len(scores[upper]), len(scores[lower])) - 1
-        margin = student_quantile(degrees) * math.hypot(errors[upper], errors[lower])
-        if means[upper].estimate - means[lower].estimate > margin:
-            best[lower] += 1
-            worst[upper] -= 1
-    return list(zip(best, worst, strict=True))
+    return stratified_rank_ranges([[each] for each in scores], means, groups)
+
+
+def stratified_rank_ranges(
+    scores: Sequence[Sequence[Sequence[float]]],
+    means: Sequence[Interval],
+    groups: Sequence[object] = (),
+) -> list[tuple[int, int]]:
+    """The same for means over several groups of runs, with scores by row, group and run."""
+    if not scores:
+        return []
+    fewest = np.array([min(map(len, strata)) for strata in scores])
+    variances = np.array(
+        [
+            sum(np.var(runs, ddof=1) / len(runs) for runs in strata) / len(strata) ** 2
+            if count > 1
+            else math.nan
+            for strata, count in zip(scores, fewest, strict=True)
+        ]
+    )
+    estimates, lows, highs = np.array([astuple(each) for each in means], dtype=float).T
+    quantiles = np.array([student_quantile(count - 1) if count > 1 else 0 for count in fewest])
+    margins = np.maximum.outer(quantiles, quantiles) * np.add.outer(variances, variances) ** 0.5
+    is_ahead = np.greater.outer(lows, highs) & (np.subtract.outer(estimates, estimates) > margins)
+    if groups:
+        kinds = [groups.index(each) for each in groups]
+        is_ahead &= np.equal.outer(kinds, kinds)
+    best, worst = 1 + is_ahead.sum(0), len(scores) - is_ahead.sum(1)
+    return list(zip(best.tolist(), worst.tolist(), strict=True))

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from sequoia.core.errors import printable
 from sequoia.results.measures import MeasuredRun, Scale
@@ -108,45 +108,63 @@ def summary_text(results: MeasuredRun) -> str:
     text = io.StringIO()
     console = plain_console(text)
     console.print(title_of(results), soft_wrap=True)
-    console.print(_score_table(results))
-    if results.test_tasks:
-        console.print(_held_out_table(results))
-
-    for line in [
-        *_metric_lines(results),
-        *(f"\nNote: {printable(note)}" for note in results.notes),
-    ]:
+    for table in _score_tables(results):
+        console.print(table)
+    lines = [f"{_metrics_heading(results)}:"]
+    for name, figure, remark in _metric_rows(results):
+        lines.append(f"{name:<27}{figure:>9}" + f"  ({remark})" * bool(remark))
+    for line in [*lines, *(f"\n{note}" for note in _notes(results)), "", *_spending(results)]:
         console.print(line, soft_wrap=True)
-    steps = ", ".join(f"{count:,} {name}" for name, count in results.env_steps.items())
-    capturing = f", {results.capture_seconds:.1f} s of it compiling and capturing"
-    known = [cost_text(name, each) for name, each in results.costs.items() if each is not None]
-    costs = f"Costs: {', '.join(known)}\n" if known else ""
-    console.print(
-        f"\nSteps: {steps}\n{costs}Time: {results.wall_seconds:.1f} s on "
-        f"{results.config['setting']['device']} with the {results.backend} backend"
-        f"{capturing if results.capture_seconds else ''}"
-    )
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def _metric_lines(results: MeasuredRun) -> Iterator[str]:
+def summary_parts(results: MeasuredRun) -> tuple[list[Table], list[str]]:
+    """Return the summary's tables, and its other lines."""
+    metrics = Table(_metrics_heading(results), Column(justify="right"), "")
+    for row in _metric_rows(results):
+        metrics.add_row(*row)
+    return [*_score_tables(results), metrics], [*_notes(results), *_spending(results)]
+
+
+def _score_tables(results: MeasuredRun) -> list[Table]:
+    return [_score_table(results), *([_held_out_table(results)] if results.test_tasks else [])]
+
+
+def _notes(results: MeasuredRun) -> list[str]:
+    return [f"Note: {printable(note)}" for note in results.notes]
+
+
+def _spending(results: MeasuredRun) -> Iterator[str]:
+    yield f"Steps: {', '.join(f'{count:,} {name}' for name, count in results.env_steps.items())}"
+    if known := [cost_text(name, each) for name, each in results.costs.items() if each is not None]:
+        yield f"Costs: {', '.join(known)}"
+    capturing = f", {results.capture_seconds:.1f} s of it compiling and capturing"
+    yield (
+        f"Time: {results.wall_seconds:.1f} s on {results.config['setting']['device']} with the "
+        f"{results.backend} backend{capturing if results.capture_seconds else ''}"
+    )
+
+
+def _metrics_heading(results: MeasuredRun) -> str:
     if results.is_normalized:
-        yield "Metrics, normalised for each task (a random policy is 0, solved is 1):"
-    else:
-        yield f"Metrics, in {raw_unit(results.score)}s (not normalised):"
+        return "Metrics, normalised for each task (a random policy is 0, solved is 1)"
+    return f"Metrics, in {raw_unit(results.score)}s (not normalised)"
+
+
+def _metric_rows(results: MeasuredRun) -> Iterator[tuple[str, str, str]]:
+    """Yield each metric's name and figure, and what a reader should know of it."""
     reasons, raw_decimals = results.undefined_metrics, decimals_for(results)
     for name, value in results.metrics.items():
         decimals = 3 if results.is_normalized or name == "dormant_share" else raw_decimals
         is_raw = name == "generalization" and not Scale(results, held_out=True).is_normalized
-        decimals = raw_decimals if is_raw else decimals
-        figure = f"{'-':>9}  ({reasons[name]})" if value is None else f"{value:z9.{decimals}f}"
+        decimals, remark = raw_decimals if is_raw else decimals, reasons.get(name, "")
         if name == "forgetting" and value is not None and len(results.test_returns) == 2:
-            figure += "  (this and the next two are from the eval_every grid)"
+            remark = "this and the next two are from the eval_every grid"
         if name == "forward_transfer" and value is not None:
-            figure += "  (of training episodes, against the certificate's learner from scratch)"
+            remark = "of training episodes, against the certificate's learner from scratch"
         if is_raw and results.is_normalized:
-            figure += f"  (a {raw_unit(results.score)}: the held-out tasks have no constants)"
-        yield f"{name:<27}{figure}"
+            remark = f"a {raw_unit(results.score)}: the held-out tasks have no constants"
+        yield name, "-" if value is None else f"{value:z.{decimals}f}", remark
 
 
 def _score_table(results: MeasuredRun) -> Table:

@@ -23,34 +23,34 @@ class History:
 
 
 class Monitor:
-    """Hears of a run's progress, and does nothing with it."""
+    """Hears of a run's progress. Subclass it, and define the hooks that you need."""
 
     def on_start(self, train_steps: int) -> None:
-        """The Method has accepted the Setting, and nothing has been trained yet."""
+        """The Method has accepted the Setting, and will get `train_steps` steps in all."""
 
     def on_config(self, config: dict[str, Any]) -> None:
-        """These are the run's resolved options. It follows `on_start`."""
+        """`config` has the run's resolved options. It follows `on_start`."""
 
     def on_resume(self, history: History) -> None:
-        """The run goes on from a checkpoint. It follows `on_config`."""
+        """The run goes on from a checkpoint, with `history` behind it. It follows `on_config`."""
 
     def on_stage(self, description: str) -> None:
-        """Training or testing has moved on."""
+        """Training or testing has moved on to `description`, such as "Training task 1"."""
 
     def on_compile(self) -> None:
         """A captured function is about to be compiled."""
 
     def on_steps(self, env_steps: int, capture_seconds: float) -> None:
-        """So many training steps have been spent, and so long on compiling and capturing."""
+        """`env_steps` training steps have been spent, and `capture_seconds` on compiling."""
 
     def on_log(self, line: dict[str, Any]) -> None:
-        """The Method has logged a line."""
+        """The Method has logged `line`, a dict of numbers."""
 
     def on_test(self, env_steps: int, scores: list[Any]) -> None:
-        """After so many training steps, each task's mean test return was this; None if untested."""
+        """After `env_steps`, `scores` has each task's mean test score; None if untested."""
 
     def on_held_out_test(self, env_steps: int, scores: list[float]) -> None:
-        """The same for the held-out tasks. It follows the `on_test` of a test of all tasks."""
+        """After `env_steps`, `scores` has the held-out tasks'. It follows a full `on_test`."""
 
     def on_end(self, results: Results | None) -> None:
         """The run is over. `results` is None if it failed or was stopped."""

@@ -98,7 +98,7 @@ def test_the_command_exits_143_and_says_how_to_go_on(tmp_path, monkeypatch, caps
     words = "--setting continual_rl --method random --nb_tasks 1 --train_steps_per_task 640".split()  # noqa: SIM905
     with monkeypatch.context() as patched:
         hook = SignalAt(signal.SIGTERM, 256).on_steps
-        patched.setattr("sequoia.cli.progress.ProgressDisplay.on_steps", staticmethod(hook))
+        patched.setattr("sequoia.settings.progress.ProgressDisplay.on_steps", staticmethod(hook))
         assert main(words) == 143
     (folder,) = tmp_path.glob("runs/*")
     assert f"--output runs/{folder.name}" in capsys.readouterr().err

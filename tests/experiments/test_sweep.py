@@ -208,3 +208,90 @@ def test_a_search_beyond_an_options_bounds_is_refused():
         sweep(1, Wide)
     with pytest.raises(UsageError, match="above 0"):
         Range(0, 1, log=True)
+
+
+def searched(*asked):
+    choice = choose_method("ppo+ewc")
+    usual = dict.fromkeys(choice.option_names, 1) | {"ppo.activation": "tanh"}
+    usual |= {"ppo.hidden": [8], "ppo.normalize_rewards": True, "ppo.norm": "none"}
+    space = search_space(choice, usual, (), asked)
+    return {name: each.search for name, each in space.items()}
+
+
+@pytest.mark.parametrize(
+    ("asked", "search"),
+    [
+        (["ppo.gamma=0.9:0.999"], Range(0.9, 0.999)),
+        (["ppo.vf_coef=0.01:1"], Range(0.01, 1, log=True)),
+        (["ppo.vf_coef=0.01:1:linear"], Range(0.01, 1)),
+        (["ppo.vf_coef=0:1"], Range(0, 1)),
+        (["ewc.strength=10:30"], Range(10, 30, log=True)),
+        (["ppo.horizon=[8,", "16]"], [8, 16]),
+        (["ppo.hidden=[[8,8],[16]]"], [[8, 8], [16]]),
+        (["ppo.lr=[0.001, linear(0.003,0)]"], [0.001, "linear(0.003,0.0)"]),
+        (["ppo.activation=[relu,'tanh']"], ["relu", "tanh"]),
+        (["ppo.norm"], ["none", "layer"]),
+        (["ppo.normalize_rewards"], [False, True]),
+    ],
+)
+def test_any_option_takes_a_range_or_choices(asked, search):
+    assert searched(*asked) == {asked[0].partition("=")[0]: search}
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ("ppo.vf_coef", "declares no search"),
+        ("ppo.vf_coef=1", "is LOW:HIGH"),
+        ("ppo.vf_coef=2:1", "low below high"),
+        ("ppo.vf_coef=0:1:log", "both above 0"),
+        ("ppo.vf_coef=a:1", "must be a number"),
+        ("ppo.gamma=0.5:2", "at most 1"),
+        ("ppo.horizon=1.5:8", "whole number"),
+        ("ppo.hidden=8:64", "not one number"),
+        ("ppo.activation=[relu,swish]", "swish"),
+        ("ppo.epochs=[]", "a Range or a list"),
+        ("ppo=1:2", "is a component"),
+        ("batch_size=[1,2]", "bench --vary batch_size"),
+    ],
+)
+def test_a_search_that_cannot_be_is_named(asked, message):
+    with pytest.raises(UsageError, match=message):
+        searched(asked)
+
+
+class Eager(Dial):
+    """In training it balances only at a low level, so online and final performance pull apart."""
+
+    def fit(self, train_env, valid_env):
+        for observations in train_env:
+            balancing = observations.x[:, 2] + observations.x[:, 3] > 0
+            train_env.send((balancing | (self.hparams.level > 0.5)).long())
+
+
+def test_the_metric_decides_the_best_trial_and_stays_with_the_folder():
+    given = {"setting": "incremental_rl", "method": Eager, "jobs": 1}
+    given["options"] = OPTIONS | {"train_steps_per_task": 256}
+    given |= {"trials": 2, "search": {"eager.level": [0.02, 0.98]}}
+    final = run_sweep(**given, output="final")
+    online = run_sweep(**given, output="online", rank_by="online_performance")
+    assert [each.best.options["eager.level"] for each in (final, online)] == [0.98, 0.02]
+    assert (
+        online.best.scores[0] == load_results("online/trial0/seed100").metrics["online_performance"]
+    )
+    assert "mean online performance" in online.summary()
+    with pytest.raises(UsageError, match="--rank_by online_performance"):
+        run_sweep(**given, output="online")
+    with pytest.raises(UsageError, match=r"--search 'eager.level=\[0.02,0.98\]'"):
+        run_sweep(**given | {"search": ["eager.level=0.1:0.2"]}, output="final")
+
+
+@pytest.mark.parametrize(
+    ("metric", "message"),
+    [("generalization", "no test_tasks"), ("cl_score", "normalised"), ("forgetting", "Unknown")],
+)
+def test_a_metric_that_cannot_rank_is_refused_before_any_trial(metric, message, trained, capsys):
+    method = ["--method", f"{toys.__name__}:Dial", "--trials", "2"]
+    assert main([*SWEEP, *method, *SMALL_FLAGS, "--rank_by", metric]) == 2
+    assert message in capsys.readouterr().err
+    assert not trained

@@ -14,7 +14,8 @@ from sequoia.cli.main import dispatch
 from sequoia.experiments import build_leaderboard, load_results
 from sequoia.methods import RandomMethod
 from sequoia.reports.figure import draw
-from sequoia.reports.formats import as_csv, as_json, as_latex, as_markdown
+from sequoia.reports.formats import as_csv, as_json, as_markdown
+from sequoia.reports.latex import as_latex
 from sequoia.reports.page import as_html
 from sequoia.results.records import TrainingCurve
 from tests.helpers import small

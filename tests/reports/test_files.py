@@ -109,7 +109,7 @@ def test_the_command_prints_and_writes_every_format(tmp_path, capsys, monkeypatc
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["1-2", "tie", "first", "1/1", "0.750", "0.750", "1.00"] in lines
     written = {path.suffix for path in tmp_path.glob("out/board/*")}
-    assert written == {".html", ".md", ".csv", ".tex", ".json", ".png"}
+    assert written == {".html", ".md", ".csv", ".tex", ".json", ".png", ".pdf"}
 
 
 def test_a_grid_in_which_everything_failed_has_a_board(tmp_path):

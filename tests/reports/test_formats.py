@@ -10,7 +10,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from sequoia.reports.figure import draw
-from sequoia.reports.formats import as_csv, as_json, as_latex, as_markdown
+from sequoia.reports.formats import as_csv, as_json, as_markdown
+from sequoia.reports.latex import as_latex
 from sequoia.reports.leaderboard import build_leaderboard
 from tests.reports.made_runs import (
     ODD_NAMES,
@@ -72,9 +73,11 @@ def test_markdown_renders_names_as_text(odd):
 
 def test_latex_escapes_names(odd):
     latex = as_latex(odd)
-    assert r"& \textless{}b\textgreater{}x\textless{}/b\textgreater{} & 2/3 & 0.750 [" in latex
+    assert (
+        r"& \textless{}b\textgreater{}x\textless{}/b\textgreater{} & 2/3 & \textbf{0.750} " in latex
+    )
     assert r"1--6 tie & a\_b\textbar{}c\&d & 2/3" in latex
-    assert "& $-$0.250 &" in latex
+    assert r"& \textbf{$-$0.250} " in latex
 
 
 @pytest.mark.skipif(

@@ -10,6 +10,7 @@ from sequoia.config.schedules import Schedule
 from sequoia.config.yaml_files import is_path
 from sequoia.core.errors import RunError, UsageError, warn
 from sequoia.core.files import explaining_failure, write_json
+from sequoia.core.notebook import reporting
 from sequoia.experiments.certificates.criteria import make_certificate
 from sequoia.experiments.certificates.headroom import (
     Candidate,
@@ -74,14 +75,15 @@ def certify_benchmark(
     with (
         Pool(jobs, ray, run_options) as pool,
         locked_folder(output or Path("runs", f"certify_{name}")) as root,
+        reporting(report) as tell,
     ):
-        folders = dict(zip(runs, _train(list(runs.values()), root, pool, report), strict=True))
+        folders = dict(zip(runs, _train(list(runs.values()), root, pool, tell), strict=True))
         results = {role: list(map(load_results, each)) for role, each in folders.items()}
         certificate = make_certificate(benchmark, results)
         if benchmark.measures == "retention":
             tried = []
             for rival in (each for each in rivals if each.runs):
-                tried.append(measured(rival, *_train([rival.runs], root, pool, report)))
+                tried.append(measured(rival, *_train([rival.runs], root, pool, tell)))
                 if shortfall(certificate["figures"]["scratch"], tried[-1]) == "none":
                     break
             certificate["headroom"] = judge_headroom(certificate, rivals, tried)

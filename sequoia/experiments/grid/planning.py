@@ -17,7 +17,7 @@ import gymnasium
 
 from sequoia.config.fingerprints.sources import main_script
 from sequoia.config.names import resolve_keys
-from sequoia.config.stored import are_same
+from sequoia.config.stored import are_same, dotted_options
 from sequoia.config.yaml_files import is_path
 from sequoia.core.errors import NotApplicable, UsageError, shown
 from sequoia.core.method import Method
@@ -27,6 +27,7 @@ from sequoia.experiments.config_files import (
     choose_method,
     choose_setting,
 )
+from sequoia.experiments.grid.ablations import combinations, read_varied
 from sequoia.experiments.grid.options import SETTING_OPTIONS
 from sequoia.experiments.grid.runs import GridRun, MethodFactory, build_method
 from sequoia.settings import RLSetting
@@ -60,29 +61,37 @@ def plan_grid(
     methods: Sequence[Any],
     seeds: Iterable[int],
     options: Mapping[str, Any],
+    vary: Mapping[str, Any] | None = None,
 ) -> Grid:
-    """Plan every combination. `options` holds a Setting's, and those such as `ppo.lr`."""
+    """Plan every combination. `options` and `vary` hold a Setting's, and those such as `ppo.lr`."""
     choices = [read_method(each) for each in methods]
     setting_options, method_options = split_options(options, choices)
-    factories = [_factory_of(each, method_options) for each in choices]
+    varied = read_varied(vary or {}, _options_of(choices), {*setting_options, *method_options})
+    entrants = [
+        (given, _source_of(each), _factory_of(each, method_options | values), values)
+        for given, each in zip(methods, choices, strict=True)
+        for values in combinations(varied, _options_of([each]))
+    ]
 
     grid, taken = Grid(), dict[str, GridRun]()
     sources: dict[str, tuple[Any, ...]] = {}
-    for setting, benchmark, (method, source, make) in itertools.product(
-        settings,
-        benchmarks or [None],
-        zip(methods, map(_source_of, choices), factories, strict=True),
+    for setting, benchmark, (method, source, make, values) in itertools.product(
+        settings, benchmarks or [None], entrants
     ):
-        choice = with_options(read_setting(setting), benchmark, setting_options)
+        own = setting_options | {name: values[name] for name in SETTING_OPTIONS if name in values}
+        choice = with_options(read_setting(setting), benchmark, own)
         names = _label(choice.setting_class.name, setting), _label(make().full_name(), method)
         try:
             run = plan_pair(choice, make)
         except NotApplicable as reason:
             name = getattr(choice.options["benchmark"], "name", None)
-            grid.skipped.append(Skipped(names[0], name, names[1], str(reason)))
+            grid.skipped.append(Skipped(names[0], name, names[1] + _marks(values), str(reason)))
             continue
         tasks = run.benchmark["name"] if run.benchmark else run.environment
-        folder = "/".join(map(safe_name, [names[0], tasks, names[1]]))
+        # As they were read, so that 1e-3 and 0.001 are one row.
+        read = run.config["setting"] | dotted_options(run.config["method"])
+        row = names[1] + _marks({name: read[name] for name in values})
+        folder = "/".join(map(safe_name, [names[0], tasks, row]))
         twins = [name for name in taken if name.partition("~")[0] == folder]
         same = next((name for name in twins if _is_same_problem(taken[name], run)), None)
         if same is None:
@@ -153,9 +162,7 @@ def split_options(
     options: Mapping[str, Any], methods: Sequence[MethodChoice | Method]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the Setting's options, and the Methods'. One that fits neither is an error."""
-    choices = [each for each in methods if isinstance(each, MethodChoice)]
-    known = [*SETTING_OPTIONS, *(name for each in choices for name in each.option_names)]
-    options = resolve_keys(options, known, "option")
+    options = resolve_keys(options, _options_of(methods), "option")
     shared = {name: options.pop(name) for name in SETTING_OPTIONS if name in options}
     return shared, options
 
@@ -173,6 +180,17 @@ def safe_name(name: str) -> str:
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:10]
     # The leading mark keeps it apart from every name that needed no change.
     return f"_{re.sub(r'[^A-Za-z0-9+-]+', '_', name)[:60].strip('_')}-{digest}"
+
+
+def _options_of(methods: Sequence[MethodChoice | Method]) -> list[str]:
+    choices = [each for each in methods if isinstance(each, MethodChoice)]
+    return [*SETTING_OPTIONS, *(name for each in choices for name in each.option_names)]
+
+
+def _marks(values: Mapping[str, Any]) -> str:
+    """Name the values of the varied options, as a folder can."""
+    texts = ("-".join(map(str, x)) if isinstance(x, list) else x for x in values.values())
+    return "".join(f"@{name}_{text}" for name, text in zip(values, texts, strict=True))
 
 
 def _is_same_problem(first: GridRun, second: GridRun) -> bool:

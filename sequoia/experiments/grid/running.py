@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from sequoia.config.stored import are_same, refusal
 from sequoia.core.errors import RunError, UsageError, printable, warn
 from sequoia.core.files import explaining_failure, read_json, write_json
+from sequoia.core.notebook import reporting
 from sequoia.experiments.grid.options import BOARD_SEEDS, seed_range
 from sequoia.experiments.grid.planning import Grid, Skipped, plan_grid
 from sequoia.experiments.grid.pool import Pool
@@ -47,6 +48,14 @@ class GridResults:
     failed: dict[Path, str]
     skipped: list[Skipped]
 
+    def _repr_html_(self) -> str:
+        from sequoia.results.notebook import cell_html
+
+        notes = [f"{folder} failed: {error}" for folder, error in self.failed.items()]
+        notes += [f"Skipped {x.method} in {x.setting}: {x.reason}" for x in self.skipped]
+        title = f"{len(self.finished):,} of {len(self.finished) + len(self.failed):,} runs finished"
+        return cell_html(title, notes=notes)
+
 
 def bench(
     *,
@@ -57,6 +66,7 @@ def bench(
     seeds: int = BOARD_SEEDS,
     first_seed: int = 0,
     options: Mapping[str, Any] | None = None,
+    vary: Mapping[str, Iterable[Any]] | None = None,
     jobs: int | None = None,
     ray: str | None = None,
     report: Report | None = None,
@@ -74,20 +84,27 @@ def bench(
         seeds: How many seeds each combination gets.
         first_seed: The lowest of them.
         options: What flags would give, as in `{"nb_tasks": 3, "ppo.lr": 0.001}`.
+        vary: Values to try, as in `{"ewc.strength": [1, 10]}`. Each combination is a row, for
+            the Methods that have those options.
         jobs: Runs that train at once. Unset: one for each core, as far as GPU memory allows.
         ray: Train on Ray: `local`, `auto`, or a cluster's HOST:PORT.
         report: Called with a line of text for each step of progress, as `print` can be.
+            Unset: silent, but for one changing line in a notebook.
         **run_options: `gif`, and `run_in_folder`'s `checkpoint_every`, `loggers` and `diagnostics`.
     """
     axes = [_as_list(each) for each in (settings, benchmarks, methods)]
     if not axes[0] or not axes[2]:
         raise UsageError("A grid needs at least one Setting and one Method.")
-    grid = plan_grid(axes[0], axes[1], axes[2], seed_range(seeds, first_seed), options or {})
+    grid = plan_grid(axes[0], axes[1], axes[2], seed_range(seeds, first_seed), options or {}, vary)
     if not grid.runs:
         reasons = dict.fromkeys(each.reason for each in grid.skipped)
         raise UsageError(" ".join(["There is nothing to run.", *reasons]))
-    with Pool(jobs, ray, run_options) as pool, locked_folder(output) as root:
-        return run_grid(grid, root, pool, report)
+    with (
+        Pool(jobs, ray, run_options) as pool,
+        locked_folder(output) as root,
+        reporting(report) as tell,
+    ):
+        return run_grid(grid, root, pool, tell)
 
 
 def run_grid(grid: Grid, root: Path, pool: Pool, report: Report | None) -> GridResults:

@@ -32,6 +32,7 @@ from sequoia.settings.benchmarks import read_benchmark
 from sequoia.settings.held_out import HeldOut, hold_out, read_test_tasks
 from sequoia.settings.loop import Run
 from sequoia.settings.monitor import Monitor
+from sequoia.settings.progress import with_notebook_progress
 from sequoia.settings.rl.orders import order_of, read_task_order, reordered
 from sequoia.settings.rl.plan import plan_run
 from sequoia.settings.rl.scenario import RLScenario
@@ -79,7 +80,8 @@ class RLSetting(RLSettingOptions, Setting):
 
         Each of `monitors` hears of the run's progress.
         """
-        return Run(RLScenario(plan_run(self, method), method), method, list(monitors)).execute()
+        scenario = RLScenario(plan_run(self, method), method)
+        return Run(scenario, method, with_notebook_progress(list(monitors))).execute()
 
     @property
     def resolved_dataset(self) -> Any:
