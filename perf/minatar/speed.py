@@ -22,7 +22,7 @@ from sequoia.methods import capture
 ENVS, ROUNDS = 1024, 3
 #: Our least speeds, as multiples of the package's and of rejax's.
 STEPPING_TARGET, TRAINING_TARGET = 20, 1.0
-TRAINING = Work(64, 32, 40, on_breakout=True)
+TRAINING = Work(64, 32, 20, on_breakout=True)
 _TURNS, _SECONDS_OF_A_TURN = 5, 0.3
 
 

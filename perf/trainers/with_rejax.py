@@ -30,7 +30,10 @@ from perf.trainers.work import (
 class CNN(linen.Module):
     @linen.compact
     def __call__(self, screens):
-        maps = linen.relu(linen.Conv(FILTERS, (3, 3), padding="VALID")(screens))
+        # The 3 x 3 convolution as a product over patches. In a loop on a CPU, XLA's own is slower.
+        shifted = [screens[:, i : i + 8, j : j + 8] for i in range(3) for j in range(3)]
+        patches = jax.numpy.concatenate(shifted, -1).reshape(-1, 9 * screens.shape[-1])
+        maps = linen.relu(linen.Dense(FILTERS)(patches))
         return linen.relu(linen.Dense(UNITS)(maps.reshape(len(screens), -1)))
 
 

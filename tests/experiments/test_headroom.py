@@ -9,7 +9,7 @@ import torch
 from sequoia import UsageError
 from sequoia.cli.catalog import _standing
 from sequoia.cli.main import main
-from sequoia.experiments import build_leaderboard, certificate_text, certify_benchmark
+from sequoia.experiments import build_leaderboard, certificate_text, certify_benchmark, load_results
 from sequoia.experiments import certificates as certifying
 from sequoia.experiments.certificates.criteria import figure_of, make_certificate
 from sequoia.experiments.certificates.headroom import (
@@ -155,9 +155,11 @@ def test_it_shares_a_benchs_runs_and_stops_at_the_ceiling(trained, monkeypatch, 
         {"method": "ppo+mas", "reason": "it has no tuned preset here"},
         {"method": "ppo+l2", "reason": "ppo+ewc had ruled out the finding"},
     ]
-    # Twice 8 rows of 4 floats, a label and a mask; 8 pairs of logits; 2 scalars; and a stream.
+    # Beyond PPO's own: twice 8 rows of 4 floats, a label and a mask; 8 pairs of logits; 2 scalars;
+    # and a stream.
+    plain = load_results("out/incremental_rl/tiny-v1/ppo/seed0").costs["state_bytes"]
     stream = torch.Generator().get_state().nbytes
-    assert found["tried"][0]["kept_bytes"] == 2 * 8 * (16 + 8 + 2) + 8 * 8 + 2 * 4 + stream
+    assert found["tried"][0]["kept_bytes"] - plain == 2 * 8 * (16 + 8 + 2) + 8 * 8 + 2 * 4 + stream
     assert found["tried"][1]["options"]["method"]["strategies"]["ewc"]["strength"] == 30
     assert "ppo+l2     not tried" in capsys.readouterr().out
     boards = build_leaderboard("out").boards

@@ -10,11 +10,14 @@ from sequoia.config.stored import defaults_of
 from sequoia.experiments import (
     build_leaderboard,
     evaluate_run,
+    load_curves,
     load_method,
     load_results,
+    load_runs,
     run_in_folder,
 )
 from sequoia.methods import EWC, PPO
+from sequoia.results.records import COSTS
 from sequoia.settings import IncrementalRLSetting
 from sequoia.settings.rl.plan import plan_run
 from tests.experiments.breaks import CrashAfter
@@ -99,3 +102,15 @@ def test_a_settings_later_options_are_stored_as_their_defaults(folders):
     new = plan_run(IncrementalRLSetting(), PPO()).config["setting"]
     added = {name: each for name, each in new.items() if name not in old}
     assert added.items() <= defaults_of(IncrementalRLSetting).items()
+
+
+def test_a_stored_run_has_its_costs_missing_and_not_zero(folders):
+    same_command(folders / "finished", folders / "new", seed=1)
+    runs = load_runs(folders / "finished", folders / "new").set_index("seed")
+    assert runs.loc[0, list(COSTS)].isna().all()
+    assert (runs.loc[1, list(COSTS)] > 0).all()
+    assert {*load_curves(folders / "finished").kind} == {"train", "test"}
+    assert "state_bytes" not in build_leaderboard(folders).boards[0].rows[0].costs
+    # Its checkpoint did not count the gradient steps before it.
+    resumed = same_command(folders / "unfinished").costs
+    assert (resumed["gradient_steps"], resumed["parameters"]) == (None, runs.parameters[1])
