@@ -19,7 +19,7 @@ from sequoia.settings.rl.plan import plan_run
 from tests.helpers import ROOT
 from tests.thinning import slow_except
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def text_of(page):
@@ -49,16 +49,16 @@ def test_the_readmes_example_keeps_its_first_task():
 @pytest.mark.parametrize(
     ("page", "holds"),
     [
-        ("settings", lambda names: len(names["setting"].schedule.tasks) == 3),
-        ("strategies", lambda names: names["results"].train_log[-1]["penalty"] > 0),
-        ("own-method", lambda names: names["results"].env_steps["train"] == 2000),
-        ("appo", lambda names: names["action"] in (0, 1)),
-        ("off-policy", lambda names: names["results"].train_log[-1]["updates"] == 200),
-        ("results", lambda names: names["figure"].axes),
-        ("tensor-environments", lambda names: names["setting"].nb_tasks == 2),
-        ("capture", lambda names: names["total"] == 10),
-        ("runs", lambda names: names["results"].env_steps["train"] in (200_000, 2 * 2048)),
-        ("wrappers", lambda names: names["observations"].task_labels.tolist() == [1] * 4),
+        ("reference/settings", lambda names: len(names["setting"].schedule.tasks) == 3),
+        ("reference/strategies", lambda names: names["results"].train_log[-1]["penalty"] > 0),
+        ("reference/method-interface", lambda names: names["results"].env_steps["train"] == 2000),
+        ("reference/appo", lambda names: names["action"] in (0, 1)),
+        ("reference/off-policy", lambda names: names["results"].train_log[-1]["updates"] == 200),
+        ("reference/results", lambda names: names["figure"].axes),
+        ("how-to/tensor-environments", lambda names: names["setting"].nb_tasks == 2),
+        ("reference/capture", lambda names: names["total"] == 10),
+        ("reference/runs", lambda names: names["results"].env_steps["train"] in (200_000, 2 * 2048)),
+        ("reference/wrappers", lambda names: names["observations"].task_labels.tolist() == [1] * 4),
     ],
 )
 def test_each_pages_first_example_runs(page, holds, is_whole, request, tmp_path, monkeypatch):
@@ -114,7 +114,7 @@ def test_every_key_of_a_benchmark_and_task_attribute_is_documented():
         (["benchmarks"], option_names(Benchmark)),
         (["environments", "minatar"], attributes),
     ):
-        text = "".join(text_of(f"docs/{page}.md") for page in pages)
+        text = "".join(text_of(f"docs/reference/{page}.md") for page in pages)
         assert [name for name in names if not re.search(rf"[`.]{name}`", text)] == []
 
 
@@ -128,5 +128,5 @@ def test_every_built_in_search_is_documented():
         # One row covers every learning rate.
         if field.metadata.get("search") and field.name not in ("lr", "learning_rate")
     }
-    table = text_of("docs/sweep.md").partition("## Built-in searches")[2]
+    table = text_of("docs/how-to/sweep.md").partition("## Built-in searches")[2]
     assert set(re.findall(r"`(\w+\.\w+)`", table)) == searched

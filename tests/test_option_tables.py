@@ -136,7 +136,7 @@ def problems_in(pages, unset_means):
 
 @pytest.fixture
 def pages():
-    paths = (path for path in ROOT.glob("docs/*.md") if path.stem in OWNERS)
+    paths = (path for path in ROOT.glob("docs/reference/*.md") if path.stem in OWNERS)
     return {path.stem: path.read_text(encoding="utf-8") for path in paths}
 
 

@@ -1,7 +1,7 @@
 """Two simulated CUDA devices: `python -m tests.simulated_gpu COMMAND...`.
 
-They compute real numbers, with the CPU's kernels, and measure no speed. docs/development.md says
-what they model.
+They compute real numbers, with the CPU's kernels, and measure no speed.
+docs/reference/development.md says what they model.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""The published benchmarks on other people's suites. docs/suites.md gives each one's source."""
+"""The published benchmarks on other people's suites. docs/reference/suites.md has the sources."""
 
 from collections.abc import Callable
 from functools import partial

@@ -79,7 +79,8 @@ def test_python_takes_classes_and_instances():
 
 def test_the_manuals_example_runs():
     names = {}
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/bench.md").read_text(), re.S)[1]
+    page = (ROOT / "docs/how-to/bench.md").read_text()
+    example = re.search(r"```python\n(.*?)```", page, re.S)[1]
     short = '256, "batch_size": 4, "max_episode_steps": 20, "backend": "eager"'
     exec(example.replace("4096", short), names)
     assert (len(names["grid"].finished), names["grid"].failed) == (4, {})
