@@ -45,7 +45,8 @@ def short_runs(monkeypatch):
     check = RLSetting.__post_init__
 
     def shorten(setting):
-        steps = min(setting.train_steps_per_task or 2048, 2048)
+        # From a flag it is still text.
+        steps = min(int(setting.train_steps_per_task or 2048), 2048)
         brief = {"max_episode_steps": 10, "test_episodes_per_task": 2, "device": "cpu"}
         vars(setting).update(brief, train_steps_per_task=steps)
         check(setting)

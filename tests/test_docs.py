@@ -57,7 +57,10 @@ def test_the_readmes_example_keeps_its_first_task():
         ("reference/results", lambda names: names["figure"].axes),
         ("how-to/tensor-environments", lambda names: names["setting"].nb_tasks == 2),
         ("reference/capture", lambda names: names["total"] == 10),
-        ("reference/runs", lambda names: names["results"].env_steps["train"] in (200_000, 2 * 2048)),
+        (
+            "reference/runs",
+            lambda names: names["results"].env_steps["train"] in (200_000, 2 * 2048),
+        ),
         ("reference/wrappers", lambda names: names["observations"].task_labels.tolist() == [1] * 4),
     ],
 )
@@ -72,7 +75,11 @@ def run_commands():
     for page in PAGES:
         # The suites' extras come only with the slow tests.
         marks = [pytest.mark.slow] if page.stem == "suites" else []
-        commands = re.findall(r"^sequoia (--.*)", text_of(page).replace("\\\n", ""), re.MULTILINE)
+        text = text_of(page).replace("\\\n", "")
+        # Such commands need the files that their page saves, so test_walkthroughs.py runs them.
+        if page.parent.name in ("tutorials", "how-to") and ' title="' in text:
+            continue
+        commands = re.findall(r"^sequoia (--.*)", text, re.MULTILINE)
         for number, command in enumerate(commands):
             yield pytest.param(command, id=f"{page.stem}-{number}", marks=marks)
 
