@@ -7,13 +7,15 @@ RETENTION := $(addprefix ppo+,ewc mas l2 clone agem packnet)
 PLASTICITY := $(addprefix ppo+,l2_init shrink_perturb redo reset)
 MEASUREMENTS := against_peers first_solve stages strategies scaling whole_run \
 	off_policy runners against_rllib suites minatar jobs leaderboard
+# The variable silences the theme's notice of its successor.
+MKDOCS := NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs
 TRITON_TESTS ?= tests/gpu/test_triton.py
 
 # MuJoCo 4 keeps its files in other packages, which pip would leave behind on installing MuJoCo 3.
 DROP_MUJOCO_4 = ! $(BIN)/pip show --quiet mujoco-core 2>/dev/null || \
 	$(BIN)/pip uninstall --quiet --yes mujoco mujoco-core mujoco-studio mujoco-studio-wasm
 
-.PHONY: run test test-slow lint perf gpu-sim gpu-sim-triton gpu-check baselines
+.PHONY: run test test-slow lint docs docs-serve perf gpu-sim gpu-sim-triton gpu-check baselines
 
 run: .venv/.run
 	$(BIN)/sequoia --setting settings/cartpole_sensors.yaml --method ppo $(ARGS)
@@ -41,6 +43,12 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.docs
+	$(MKDOCS) build --strict
+
+docs-serve: .venv/.docs
+	$(MKDOCS) serve
+
 # A missed target fails the whole, but only after the other measurements.
 perf: .venv/.all
 	@failed=; for name in $(MEASUREMENTS); do \
@@ -64,15 +72,19 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
+.venv/.docs: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[docs]'
+	touch $@ .venv/.run
+
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(DROP_MUJOCO_4)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@ .venv/.run
+	touch $@ .venv/.docs .venv/.run
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/python
 	$(DROP_MUJOCO_4)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,metaworld,minatar,atari]'
-	touch $@ .venv/.dev .venv/.run
+	touch $@ .venv/.dev .venv/.docs .venv/.run
 
 # The torch that Triton's interpreter is fitted to. It is a CUDA build, of several GB.
 .venv-cuda/.dev: pyproject.toml

@@ -50,7 +50,7 @@ def no_extras(monkeypatch):
 
 def test_the_extras_are_those_of_the_package():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert declared["optional-dependencies"].keys() - {"dev"} == EXTRAS.keys()
+    assert declared["optional-dependencies"].keys() - {"dev", "docs"} == EXTRAS.keys()
 
 
 def test_listing_loads_no_suite():
