@@ -19,7 +19,7 @@ from sequoia.settings.rl.plan import plan_run
 from tests.helpers import ROOT
 from tests.thinning import slow_except
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def text_of(page):
