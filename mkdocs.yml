@@ -10,12 +10,15 @@ nav:
       - tutorials/first-run.md
       - tutorials/your-method.md
       - tutorials/your-environment.md
+      - tutorials/your-paper.md
   - How-to:
       - Run experiments:
           - how-to/stored-runs.md
           - how-to/bench.md
           - how-to/sweep.md
           - how-to/cluster.md
+          - how-to/analyse-runs.md
+          - how-to/diagnostics.md
       - Extend Sequoia:
           - how-to/own-strategy.md
           - how-to/own-network.md

@@ -1,12 +1,14 @@
 """The tutorials and how-to pages work when they are followed from top to bottom.
 
 Each page is followed in a folder of its own. A block with `title="NAME"` is saved under that name,
-the other Python blocks run in one namespace, and each line of a bash block is a command.
+the other Python blocks run in one namespace, and each line of a bash block is a command. LaTeX runs
+only where it is installed.
 """
 
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -53,7 +55,11 @@ def folder(tmp_path, monkeypatch):
 
 def run_commands(block):
     for line in block.replace("\\\n", "").splitlines():
-        if (words := shlex.split(line, comments=True)) and not line.startswith(INSTALLING):
+        words = shlex.split(line, comments=True)
+        if words[:1] == ["pdflatex"]:
+            if shutil.which("pdflatex"):
+                subprocess.run(words, check=True, stdin=subprocess.DEVNULL)
+        elif words and not line.startswith(INSTALLING):
             assert words[0] == "sequoia", f"This test cannot run: {line}"
             assert main(words[1:]) == 0, line
 

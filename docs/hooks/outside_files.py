@@ -3,6 +3,7 @@
 So one relative link works both on the site and on a git host.
 """
 
+import json
 import posixpath
 import re
 from pathlib import Path
@@ -23,6 +24,14 @@ def outside_target(link: str, page: File) -> str | None:
 
 
 def listing(path: Path) -> str:
+    if path.suffix == ".ipynb":
+        cells = json.loads(path.read_bytes())["cells"]
+        texts = (("".join(each["source"]), each["cell_type"] == "code") for each in cells)
+        # Its headings go below the page's own.
+        parts = (
+            f"```python\n{x}\n```" if is_code else re.sub("^#", "###", x) for x, is_code in texts
+        )
+        return "\n\n".join(parts) + "\n"
     return f"````{path.suffix[1:]}\n{path.read_text(encoding='utf-8')}````\n"
 
 

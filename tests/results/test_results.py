@@ -74,7 +74,7 @@ def test_a_users_text_stays_text(count):
 
 def test_the_plots_show_the_scores():
     plots = worked(benchmark=benchmark(), dormant_shares=[0.0, 0.5, 0.25]).make_plots()
-    assert (*plots, "held_out") == PLOT_NAMES
+    assert (*plots, "held_out", "diagnostics") == PLOT_NAMES
     assert plots["task_matrix"].axes[0].images[0].get_array().tolist() == SCORES
     assert plots["learning_curves"].axes[0].lines[0].get_xydata().tolist() == [[10, 2], [20, 6]]
     first = plots["task_scores"].axes[0].lines[0]
