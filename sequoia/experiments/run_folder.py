@@ -20,8 +20,8 @@ from sequoia.core.files import explaining_failure, read_json, write_json
 from sequoia.core.method import Method
 from sequoia.experiments.checkpoints import CHECKPOINT, PREVIOUS, Checkpointer, latest_checkpoint
 from sequoia.experiments.diagnostics import read_diagnostics
-from sequoia.experiments.loading import recipe_of
 from sequoia.experiments.loggers import monitors_for
+from sequoia.experiments.rebuilding import recipe_of
 from sequoia.results import Results
 from sequoia.results.fingerprints import PARTS, names_text
 from sequoia.results.reading import read_fingerprints
