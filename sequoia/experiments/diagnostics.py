@@ -9,7 +9,7 @@ import torch
 
 from sequoia.config.names import resolve_name
 from sequoia.core.batches import Observations
-from sequoia.core.errors import UsageError, shown
+from sequoia.core.errors import UsageError, shown, warn
 from sequoia.core.method import Method
 from sequoia.methods.learner_method import LearnerMethod
 from sequoia.methods.ops.rank import effective_rank as rank_of
@@ -59,13 +59,9 @@ class Diagnostics(Probe):
                 raise UsageError(f"Two diagnostics are named {name}. Rename one.")
 
     def check(self, method: Method) -> None:
-        name, asked = method.full_name(), self.functions.values()
-        if effective_rank in asked and not isinstance(method, LearnerMethod):
-            raise UsageError(f"effective_rank needs a learner such as ppo, and {name} is none.")
-        if dormant_share in asked and type(method).dormant_share is Method.dormant_share:
-            raise UsageError(f"The diagnostic dormant_share needs {name} to define dormant_share.")
-        if weight_norm in asked and not method.trained_parameters():
-            raise UsageError(f"weight_norm finds no weights in the trained_parameters of {name}.")
+        for function in self.functions.values():
+            if reason := _refusal(function, method):
+                raise UsageError(reason)
 
     def measure(self, method: Method, observations: Observations) -> dict[str, Any]:
         terms: dict[str, Any] = {}
@@ -78,10 +74,31 @@ class Diagnostics(Probe):
         return terms
 
 
-def read_diagnostics(given: Any) -> list[Diagnostics]:
+class GridDiagnostics(Diagnostics):
+    """Leaves out what a Method cannot give, so that a baseline such as `random` keeps its row."""
+
+    def check(self, method: Method) -> None:
+        for name, function in list(self.functions.items()):
+            if reason := _refusal(function, method):
+                warn(f"{reason} Its runs go without it.")
+                del self.functions[name]
+
+
+def read_diagnostics(given: Any, kind: type[Diagnostics] = Diagnostics) -> list[Diagnostics]:
     """Return the Monitor for one diagnostic or several, and none for none."""
     each = [given] if isinstance(given, str) or callable(given) else list(given or ())
-    return [Diagnostics(*each)] if each else []
+    return [kind(*each)] if each else []
+
+
+def _refusal(function: Diagnostic, method: Method) -> str | None:
+    name = method.full_name()
+    if function is effective_rank and not isinstance(method, LearnerMethod):
+        return f"effective_rank needs a learner such as ppo, and {name} is none."
+    if function is dormant_share and type(method).dormant_share is Method.dormant_share:
+        return f"The diagnostic dormant_share needs {name} to define dormant_share."
+    if function is weight_norm and not method.trained_parameters():
+        return f"weight_norm finds no weights in the trained_parameters of {name}."
+    return None
 
 
 def _read(given: Any) -> Diagnostic:

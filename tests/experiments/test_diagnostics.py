@@ -114,3 +114,12 @@ def test_none_may_overwrite_a_term_of_the_methods():
     method = choose_method("ppo").build({"ppo.horizon": 4})
     with pytest.raises(UsageError, match="logs lr itself"):
         IncrementalRLSetting(**SMALL).apply(method, monitors=[Diagnostics(lambda m, o: {"lr": 1})])
+
+
+def test_a_grids_baseline_goes_without_what_it_cannot_give(monkeypatch, tmp_path):
+    toys.train_inline(monkeypatch, tmp_path)
+    grid = {"settings": "incremental_rl", "options": SMALL, "seeds": 1, "jobs": 1, "output": "out"}
+    with pytest.warns(UserWarning, match=r"of random\. Its runs go without it"):
+        done = bench(**grid, methods="random", diagnostics=["weight_norm", drawing])
+    assert done.failed == {}
+    assert load_results(done.finished[0]).diagnostics == ["drawn", "pole"]

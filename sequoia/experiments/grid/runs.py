@@ -21,7 +21,7 @@ from sequoia.core.method import Method
 from sequoia.core.seeding import derive_seed, seeded_globals
 from sequoia.experiments import gifs
 from sequoia.experiments.config_files import SettingChoice
-from sequoia.experiments.diagnostics import read_diagnostics
+from sequoia.experiments.diagnostics import GridDiagnostics, read_diagnostics
 from sequoia.experiments.grid.worker import Outcome
 from sequoia.experiments.loggers import monitors_for
 from sequoia.experiments.run_folder import run_differences, run_in_folder
@@ -101,10 +101,10 @@ class GridRun:
                     setting,
                     method,
                     folder,
+                    monitors=read_diagnostics(extras.diagnostics, GridDiagnostics),
                     checkpoint_every=extras.checkpoint_every,
                     loggers=extras.loggers,
                     notes=notes,
-                    diagnostics=extras.diagnostics,
                 )
                 if extras.gif:
                     gifs.film(plan_run(setting, method), method, folder)
