@@ -49,7 +49,10 @@ class Dimension:
         """Drop the digits that would only clutter a file."""
         if isinstance(self.search, list) or self.is_integer:
             return point
-        return min(max(_rounded(point, _SIGNIFICANT_DIGITS), self.search.low), self.search.high)
+        low, high = self.search.low, self.search.high
+        # A narrow range, such as 0.999 to 0.9999, needs more of them to hold any choice.
+        shared = _exponent(max(abs(low), abs(high))) - _exponent(high - low)
+        return min(max(_rounded(point, max(_SIGNIFICANT_DIGITS, shared + 2)), low), high)
 
     @property
     def usual_point(self) -> float | None:
@@ -58,7 +61,10 @@ class Dimension:
             usual = as_json(self.usual)
             return self.search.index(usual) if usual in self.search else None
         number = max(self.usual.values) if isinstance(self.usual, Schedule) else self.usual
-        is_inside = number is not None and self.search.low <= number <= self.search.high
+        # It may be None, or a word such as `auto`.
+        is_inside = (
+            isinstance(number, int | float) and self.search.low <= number <= self.search.high
+        )
         return number if is_inside else None
 
     def to_json(self) -> Any:
@@ -221,6 +227,10 @@ def _choices_in(text: str) -> list[str]:
         else:
             choices[-1] += each
     return [each.strip().strip("\"'") for each in choices if each.strip()]
+
+
+def _exponent(number: float) -> int:
+    return math.floor(math.log10(number))
 
 
 def _rounded(number: float, digits: int) -> float:

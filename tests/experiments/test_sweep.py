@@ -11,7 +11,7 @@ from sequoia import Options, Range, UsageError, option
 from sequoia.cli.main import main
 from sequoia.experiments import build_leaderboard, load_results, run_sweep
 from sequoia.experiments.config_files import choose_method
-from sequoia.experiments.search import search_space
+from sequoia.experiments.search import Dimension, search_space
 from sequoia.methods.strategies.strategy import STRATEGIES
 from tests.experiments.grid import toys
 from tests.experiments.grid.toys import SMALL, SMALL_FLAGS, Dial
@@ -295,3 +295,17 @@ def test_a_metric_that_cannot_rank_is_refused_before_any_trial(metric, message, 
     assert main([*SWEEP, *method, *SMALL_FLAGS, "--rank_by", metric]) == 2
     assert message in capsys.readouterr().err
     assert not trained
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "point", "rounded"),
+    [(0.8, 1, 0.912345, 0.912), (0.999, 0.9999, 0.9993456, 0.99935), (-1.02, -1, -1.01234, -1.012)],
+)
+def test_a_narrow_range_keeps_the_digits_that_tell_its_points_apart(low, high, point, rounded):
+    assert Dimension(Range(low, high), False, None).rounded(point) == rounded
+
+
+def test_a_range_may_be_searched_where_the_default_is_a_word():
+    usual = {"sb3_sac.ent_coef": "auto"}
+    space = search_space(choose_method("sb3_sac"), usual, (), ["sb3_sac.ent_coef=0.1:0.5"])
+    assert space["sb3_sac.ent_coef"].usual_point is None
