@@ -63,7 +63,7 @@ def _mean_curves(board: Board, rows: list[Row]) -> Figure:
         _draw_line(axes, row, steps, scores.mean(2))
     _frame_steps(axes, rows)
     _frame_scores(axes, board.has_unit_scale)
-    periods = rows[0].runs[0].curves.periods or []
+    periods = _periods_of(rows)
     if len(periods) <= _MOST_BOUNDARIES:
         for start, _ in periods[1:]:
             axes.axvline(start, color="0.75", linewidth=0.5, zorder=0)
@@ -87,7 +87,7 @@ def _task_curves(board: Board, rows: list[Row]) -> Figure:
     across = 1 if count <= 3 else 2
     down = math.ceil(count / across)
     figure, panels = _figure(max(0.4 + 0.8 * down, 2.05), rows, count, across)
-    tests, periods = list(map(Row.tests, rows)), rows[0].runs[0].curves.periods or []
+    tests, periods = list(map(Row.tests, rows)), _periods_of(rows)
     for place, axes in enumerate(panels):
         for row, (steps, scores) in zip(rows, tests, strict=True):
             _draw_line(axes, row, steps, scores[:, :, place], marks=_MOST_MARKS // across)
@@ -302,6 +302,12 @@ def _round_places(count: int) -> list[int]:
     """Return a few round numbers below `count`."""
     ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]).tick_values(0, count - 1)
     return [int(each) for each in ticks if 0 <= each < count]
+
+
+def _periods_of(rows: list[Row]) -> list[tuple[float, float]]:
+    """Return the stages that all runs share. Shuffled tasks of unequal lengths have none."""
+    first, *others = (run.curves.periods for row in rows for run in row.runs)
+    return first if first and all(each == first for each in others) else []
 
 
 def _is_shuffled(board: Board) -> bool:

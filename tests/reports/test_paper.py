@@ -15,7 +15,15 @@ from sequoia.experiments import build_leaderboard
 from sequoia.reports.comparisons import compare, files_of
 from sequoia.reports.latex import as_latex
 from sequoia.results.statistics import mean_band, mean_interval, stratified_mean_interval
-from tests.reports.made_runs import ODD_NAMES, record, run_of, seeds_of, simulated_run, store
+from tests.reports.made_runs import (
+    ODD_NAMES,
+    made_run,
+    record,
+    run_of,
+    seeds_of,
+    simulated_run,
+    store,
+)
 
 NOISE = np.array([-0.02, -0.01, 0, 0.01, 0.02])
 NAMES = [r"$\frac{", "=1+1", "<b>", "_hidden", "λ = 10%"]
@@ -207,3 +215,14 @@ def test_latex_compiles_within_the_margins_and_shows_the_names(odd, columns, tmp
     text = (tmp_path / "paper.txt").read_text()
     assert all(text.count(name) >= 4 for name in (r"$\frac{", "=1+1", "<b>", "λ = 10%"))
     assert "Overfull" not in (tmp_path / "paper.log").read_text()
+
+
+def test_no_boundary_is_drawn_that_only_some_seeds_had(tmp_path):
+    for seed, (order, start) in enumerate([([0, 1], 1000), ([1, 0], 1500)]):
+        shuffled = {"setting": {"task_order": "shuffled"}, "task_order": order}
+        store(tmp_path, made_run("a", seed, seed / 2, task_starts=[0, start], **shuffled))
+    (board,) = build_leaderboard(tmp_path).boards
+    assert board.rows[0].seeds == [0, 1]
+    (curve,) = compare(board, "curves").axes[0].lines
+    assert list(curve.get_xdata()) == [0, 2000]
+    assert not any(panel.patches for panel in compare(board, "task_curves").axes)
