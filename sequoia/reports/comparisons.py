@@ -17,7 +17,7 @@ from PIL import Image
 
 from sequoia.core.errors import printable
 from sequoia.reports.board import MOST_DRAWN_ROWS, Board, Row
-from sequoia.results.notebook import Figure, image_of
+from sequoia.results.notebook import PDF_STYLE, Figure, image_of
 from sequoia.results.statistics import mean_band
 from sequoia.results.summary import bytes_text, mean_score_name
 
@@ -50,9 +50,9 @@ _STYLE: Any = {
     # A Method's name is text, whatever it holds.
     "text.parse_math": False,
     "text.usetex": False,
+    # Or a user's style would put its markup into the numbers.
+    "axes.formatter.use_mathtext": False,
 }
-# Publishers refuse Type 3 fonts, which are the default.
-_PDF_STYLE: Any = {"pdf.fonttype": 42}
 
 
 def _mean_curves(board: Board, rows: list[Row]) -> Figure:
@@ -203,7 +203,7 @@ def files_of(boards: Sequence[Board], name: str) -> dict[str, bytes]:
         figures[0].text(0.5, 0.5, "No run has finished.", ha="center", va="center")
     pdf, png = io.BytesIO(), io.BytesIO()
     # With no date, the same runs give the same file.
-    with matplotlib.rc_context(_PDF_STYLE), PdfPages(pdf, metadata={"CreationDate": None}) as pages:
+    with matplotlib.rc_context(PDF_STYLE), PdfPages(pdf, metadata={"CreationDate": None}) as pages:
         for figure in figures:
             pages.savefig(figure)
     images = list(map(image_of, figures))

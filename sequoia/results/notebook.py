@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 import jinja2
-from matplotlib import figure
+from matplotlib import figure, rc_context
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 from rich.table import Table
@@ -39,10 +39,16 @@ _TEMPLATE = """<div class="tex2jax_ignore mathjax_ignore">
 {% endfor %}
 </div>"""
 _PIXELS_IN_AN_INCH = 110
+# Publishers refuse Type 3 fonts, which are the default.
+PDF_STYLE: Any = {"pdf.fonttype": 42}
 
 
 class Figure(figure.Figure):
     """A notebook shows matplotlib's own figures only once pyplot has been set up."""
+
+    def savefig(self, *arguments: Any, **keywords: Any) -> None:
+        with rc_context(PDF_STYLE):
+            super().savefig(*arguments, **keywords)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
         return png_of(self), {"width": _shown_width(self)}

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 
+import matplotlib
 import numpy as np
 import pytest
 from matplotlib.text import Text
@@ -226,3 +227,11 @@ def test_no_boundary_is_drawn_that_only_some_seeds_had(tmp_path):
     (curve,) = compare(board, "curves").axes[0].lines
     assert list(curve.get_xdata()) == [0, 2000]
     assert not any(panel.patches for panel in compare(board, "task_curves").axes)
+
+
+def test_a_figure_saved_from_python_has_plain_numbers_and_no_bitmap_font(folder):
+    with matplotlib.rc_context({"axes.formatter.use_mathtext": True}):
+        figure = compare(build_leaderboard(folder).boards[0], "curves")
+        figure.savefig(pdf := io.BytesIO(), format="pdf")
+    assert b"/Type3" not in pdf.getvalue()
+    assert not any("$" in text.get_text() for text in figure.findobj(Text))
