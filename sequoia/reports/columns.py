@@ -45,6 +45,7 @@ _METRICS = {
     "cl_score": ("CL score", "CL score"),
 }
 _LOWER_IS_BETTER, _ONLY_IF_CHOSEN = ("forgetting", "dormant_share"), ("dormant_share", "cl_score")
+NEED_ONE_BATCH_SIZE = (*DEPEND_ON_BATCH_SIZE, "forward_transfer")
 _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "parameters": ("Parameters", "{:,.0f}".format),
     "state_bytes": ("State", bytes_text),
@@ -263,7 +264,6 @@ def _best_in(board: Board, name: str) -> set[int]:
     sign = -1 if name in _LOWER_IS_BETTER else 1
     values: list[list[Any]] = [[run.metrics[name] for run in row.runs] for row in rows.values()]
     means = [row.metrics[name] if sign > 0 else -row.metrics[name] for row in rows.values()]
-    needs_one_batch = name in (*DEPEND_ON_BATCH_SIZE, "forward_transfer")
-    groups = [row.options["batch_size"] for row in rows.values()] if needs_one_batch else []
+    groups = [row.options["batch_size"] for row in rows.values()] * (name in NEED_ONE_BATCH_SIZE)
     ranks = rank_ranges([[sign * each for each in own] for own in values], means, groups)
     return {place for place, (best, _) in zip(rows, ranks, strict=True) if best == 1}

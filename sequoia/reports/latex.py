@@ -15,7 +15,7 @@ _PREAMBLE = (
     r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a table that is too wide shrinks.",
     r"\providecommand{\resizebox}[3]{#3}",
 )
-_BOLD = "Bold marks the best in a column, and those that the seeds cannot tell from it."
+_BOLD = "Bold marks the best in each metric, and those that the seeds cannot tell from it."
 _AS_TEXT = {each: f"\\{each}" for each in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -48,6 +48,7 @@ def as_latex(standings: Standings, columns: Sequence[str] = ()) -> str:
         tables = _tables_of(board, names)
         shown = [column.name for table in tables for column in table]
         sentences = [f"{board.title}.", shared.caption(board), _seeds_sentence(board.rows), _BOLD]
+        sentences += [_batch_sentence(board, tables)]
         sentences += [*shared.explanations(shown), *_variant_sentences(board.rows)]
         tasks = board.conditions.get("benchmark") or board.conditions["environment"]
         lines += _float(sentences, _label(f"{board.conditions['setting']}:{tasks}", labels), tables)
@@ -92,6 +93,19 @@ def _seeds_sentence(rows: Sequence[Row]) -> str:
         return "One seed gives no interval." * len(counts)
     span = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     return f"Figures are means over {span} seeds, with 95% bootstrap intervals."
+
+
+def _batch_sentence(board: Board, tables: list[list[Column]]) -> str:
+    """Or a row that is bold for want of a rival would pass for one that ties with the best."""
+    names = (*shared.NEED_ONE_BATCH_SIZE, *["mean"] * board.has_groups)
+    headings = [each.heading for table in tables for each in table if each.name in names]
+    labels: dict[int, list[str]] = {}
+    for row in board.ranked_rows:
+        labels.setdefault(row.options["batch_size"], []).append(row.label)
+    if not headings or len(labels) < 2:
+        return ""
+    sizes = "; ".join(f"{size} for {' and '.join(each)}" for size, each in labels.items())
+    return f"In {' and '.join(headings)}, each batch size has its own best: it is {sizes}."
 
 
 def _variant_sentences(rows: Sequence[Row]) -> list[str]:

@@ -235,3 +235,11 @@ def test_a_figure_saved_from_python_has_plain_numbers_and_no_bitmap_font(folder)
         figure.savefig(pdf := io.BytesIO(), format="pdf")
     assert b"/Type3" not in pdf.getvalue()
     assert not any("$" in text.get_text() for text in figure.findobj(Text))
+
+
+def test_the_caption_says_why_a_row_with_another_batch_size_is_bold(tmp_path):
+    store(tmp_path, *seeds_of("a", [0.9]), *seeds_of("b", [0.1], setting={"batch_size": 8}))
+    (board,) = build_leaderboard(tmp_path).boards
+    told = "In Online performance, each batch size has its own best: it is 4 for a; 8 for b."
+    assert told in board.to_latex(columns=["mean", "online_performance"])
+    assert "its own best" not in board.to_latex(columns=["mean", "forgetting"])
