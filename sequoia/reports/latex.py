@@ -36,6 +36,12 @@ _AS_TEXT |= {
     for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
     for name in [unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")]
 }
+_AS_TEXT |= dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΥΧο", "ABEZHIKMNOPTYXo", strict=True))  # noqa: RUF001
+_MATH_SIGNS = "varsigma epsilon vartheta phi ell leq geq neq approx infty"
+_AS_TEXT |= {
+    sign: f"$\\{name}$" for sign, name in zip("ςϵϑϕℓ≤≥≠≈∞", _MATH_SIGNS.split(), strict=True)
+}
+_AS_TEXT["\N{MINUS SIGN}"] = "$-$"
 #: What fits the text of a paper, in characters, and in columns where none were chosen.
 _LINE_WIDTH, _MOST_COLUMNS = 80, 6
 

@@ -243,3 +243,11 @@ def test_the_caption_says_why_a_row_with_another_batch_size_is_bold(tmp_path):
     told = "In Online performance, each batch size has its own best: it is 4 for a; 8 for b."
     assert told in board.to_latex(columns=["mean", "online_performance"])
     assert "its own best" not in board.to_latex(columns=["mean", "forgetting"])
+
+
+def test_every_greek_letter_and_the_usual_signs_need_no_more_than_pdflatex(tmp_path):
+    greek = "".join(chr(at) for at in [*range(0x391, 0x3AA), *range(0x3B1, 0x3CA)] if at != 0x3A2)
+    store(tmp_path, *seeds_of(f"{greek} ϵ ≥ \N{MINUS SIGN}∞", [0.5]))
+    latex = as_latex(build_leaderboard(tmp_path))
+    assert latex.partition("\\end{table*}")[0].isascii()
+    assert r"$\epsilon$ $\geq$ $-$$\infty$" in latex
