@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -83,6 +85,8 @@ def _parts_of(board: Board, row: Row, run: FinishedRun) -> list[dict[str, Any]]:
     # The backend that `auto` chose tells more than the option.
     where = {name: setting.get(name) for name in EXECUTION_OPTIONS} | {"backend": run.backend}
     options = {name: x for name, x in setting.items() if name not in ("name", "benchmark")} | where
+    # These are stored as unset, and `groupby` would silently drop their runs.
+    options |= {"cycles": board.cycles, "score": setting.get("score") or "return"}
     options |= identity.method_flags
     return [
         _names_of(board, row, run) | about,
@@ -101,6 +105,9 @@ def _names_of(board: Board, row: Row, run: FinishedRun) -> dict[str, Any]:
 
 def _hashable(value: Any) -> Any:
     """So that a DataFrame can be grouped by an option such as `ppo.hidden`."""
+    parts = value if isinstance(value, list) else [value]
+    if any(isinstance(each, dict) for each in parts):
+        return json.dumps(value)
     return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
@@ -111,7 +118,9 @@ def _each_run(standings: Standings) -> Iterator[tuple[Board, Row, FinishedRun]]:
 
 def _standings_of(folders: tuple[Any, ...], merge_edits: bool) -> Standings:
     """Rank the runs, and warn of each that a mean over the frame would silently lack."""
-    given = [x for each in folders for x in (each if isinstance(each, list | tuple) else [each])]
+    given = [
+        x for each in folders for x in ([each] if isinstance(each, str | os.PathLike) else each)
+    ]
     standings = rank_runs(given, merge_edits=merge_edits)
     lacking = list(standings.skipped_files)
     for board in standings.boards:

@@ -99,3 +99,10 @@ def test_no_cell_or_heading_of_the_csv_is_a_formula(tmp_path):
     assert {"'=1+1", "'=1+1.text", "'@x", "[1, 2]", "-1", ODD_NAMES[0]} <= cells
     assert not [cell for cell in cells if cell.startswith(("=", "+", "@"))]
     assert {row[headings.index("state_bytes")] for row in rows} == {""}
+
+
+def test_grouping_by_an_option_loses_no_run(tmp_path):
+    store(tmp_path / "a", made_run(options={"map": {"k": 1}, "maps": [{"k": 2}]}))
+    runs = load_runs(tmp_path.glob("*"))
+    groups = runs.groupby(["cycles", "score", "ppo.map", "ppo.maps"]).size()
+    assert groups.to_dict() == {(1, "return", '{"k": 1}', '[{"k": 2}]'): 1}
