@@ -3,6 +3,7 @@
 import gc
 import re
 import weakref
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -50,14 +51,16 @@ def room_for(needed: int, device: torch.device) -> int:
 
 
 def state_bytes(state: Any) -> int:
-    """Count the bytes of the tensors and arrays in a `state_dict`. A shared one counts once."""
+    """Measure the tensors, arrays and bytes in a `state_dict`. A shared one counts once."""
     sizes: dict[Any, int] = {}
     waiting = [state]
     while waiting:
         part = waiting.pop()
-        if isinstance(part, Mapping | list | tuple):
+        if isinstance(part, Mapping | list | tuple | set | deque):
             waiting += part.values() if isinstance(part, Mapping) else part
-        elif size := getattr(part, "nbytes", 0):
+        elif (
+            size := len(part) if isinstance(part, bytes | bytearray) else getattr(part, "nbytes", 0)
+        ):
             sizes[part.data_ptr() if isinstance(part, torch.Tensor) else id(part), size] = size
     return sum(sizes.values())
 

@@ -1,5 +1,7 @@
 """A run's costs, against counts by hand."""
 
+from collections import deque
+
 import pytest
 import torch
 from torch import nn
@@ -117,3 +119,11 @@ def test_a_cost_that_cannot_be_counted_loses_no_score():
     with pytest.warns(UserWarning, match="could not be counted") as heard:
         costs = run(Broken()).costs
     assert (len(heard), *costs.values()) == (2, 19, None, None)
+
+
+def test_state_holds_a_memory_that_is_a_deque_or_was_pickled():
+    class Remembering(Plain):
+        def state_dict(self):
+            return {"memory": deque([(torch.zeros(5), 1)]), "model": bytes(300)}
+
+    assert run(Remembering()).costs["state_bytes"] == 5 * 4 + 300
