@@ -1,6 +1,7 @@
 """Boards as LaTeX tables that a paper can take as they are."""
 
 import re
+import textwrap
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -44,6 +45,8 @@ _AS_TEXT |= {
 _AS_TEXT["\N{MINUS SIGN}"] = "$-$"
 #: What fits the text of a paper, in characters, and in columns where none were chosen.
 _LINE_WIDTH, _MOST_COLUMNS = 80, 6
+#: A longer name takes several lines, or it would shrink the whole table.
+_NAME_WIDTH = 48
 
 
 def as_latex(standings: Standings, columns: Sequence[str] = ()) -> str:
@@ -161,7 +164,11 @@ def _tabular(columns: list[Column]) -> Iterator[str]:
 
 def _figure(column: Column, cell: Cell) -> str:
     if column.name == "method":
-        return _text(cell.text)
+        lines = textwrap.wrap(cell.text, _NAME_WIDTH, break_on_hyphens=False)
+        if len(lines) < 2:
+            return _text(cell.text)
+        # Its last line stands beside the figures, so that their intervals can follow at once.
+        return r"\begin{tabular}[b]{@{}l@{}}" + r"\\\ ".join(map(_text, lines)) + r"\end{tabular}"
     text = (
         cell.text.replace("-", "--") if column.is_text or cell.text == "-" else _signed(cell.text)
     )

@@ -251,3 +251,9 @@ def test_every_greek_letter_and_the_usual_signs_need_no_more_than_pdflatex(tmp_p
     latex = as_latex(build_leaderboard(tmp_path))
     assert latex.partition("\\end{table*}")[0].isascii()
     assert r"$\epsilon$ $\geq$ $-$$\infty$" in latex
+
+
+def test_a_long_name_takes_several_lines_and_does_not_shrink_the_table(tmp_path):
+    store(tmp_path, *seeds_of(f"{'a' * 30} {'b' * 30}_", [0.5]))
+    latex = as_latex(build_leaderboard(tmp_path), ["mean"])
+    assert rf"{'a' * 30}\\\ {'b' * 30}\_\end{{tabular}} & \textbf{{0.500}}" in latex
