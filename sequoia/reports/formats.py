@@ -144,7 +144,7 @@ def as_json(standings: Standings) -> str:
 def as_csv(standings: Standings) -> str:
     lines = [_csv_row(board, row) for board in standings.boards for row in board.rows]
     # Newer columns follow those that a script may read by their place.
-    return csv_text(lines, last=("command", *COSTS))
+    return csv_text(lines, last=("command", "task_iqm", "task_beats_next", "variants", *COSTS))
 
 
 def csv_text(lines: list[dict[str, Any]], last: Sequence[str] = ()) -> str:

@@ -110,3 +110,7 @@ def test_control_characters_are_spelled_out(tmp_path):
         assert "x1b" in path.read_text()
     assert r"a\n```\x1b[2J\ud800" in built.summary()
     assert built.boards[0].rows[0].command is None
+
+
+def test_newer_columns_of_the_csv_follow_the_command(odd):
+    assert ",wall_seconds,command," in as_csv(odd).splitlines()[0]
