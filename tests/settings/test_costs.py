@@ -43,6 +43,8 @@ def test_state_follows_the_replay_as_far_as_it_is_filled():
         "dqn.warmup_steps": 32,
         "dqn.batch": 4,
         "dqn.updates_per_step": 0.25,
+        # Or the replay would hold only the last task's 64 steps.
+        "dqn.clear_replay": False,
     }
     small, large, roomy = (run("dqn", options | {"dqn.capacity": size}) for size in (32, 128, 4096))
     # Two observations, an action, a label, a reward, the flags and two masks.
