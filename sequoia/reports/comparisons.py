@@ -17,7 +17,7 @@ from PIL import Image
 
 from sequoia.core.errors import printable
 from sequoia.reports.board import MOST_DRAWN_ROWS, Board, Row
-from sequoia.results.notebook import Figure, image_of
+from sequoia.results.notebook import PDF_STYLE, Figure, image_of
 from sequoia.results.statistics import mean_band
 from sequoia.results.summary import bytes_text, mean_score_name
 
@@ -50,9 +50,9 @@ _STYLE: Any = {
     # A Method's name is text, whatever it holds.
     "text.parse_math": False,
     "text.usetex": False,
+    # Or a user's style would put its markup into the numbers.
+    "axes.formatter.use_mathtext": False,
 }
-# Publishers refuse Type 3 fonts, which are the default.
-_PDF_STYLE: Any = {"pdf.fonttype": 42}
 
 
 def _mean_curves(board: Board, rows: list[Row]) -> Figure:
@@ -63,7 +63,7 @@ def _mean_curves(board: Board, rows: list[Row]) -> Figure:
         _draw_line(axes, row, steps, scores.mean(2))
     _frame_steps(axes, rows)
     _frame_scores(axes, board.has_unit_scale)
-    periods = rows[0].runs[0].curves.periods or []
+    periods = _periods_of(rows)
     if len(periods) <= _MOST_BOUNDARIES:
         for start, _ in periods[1:]:
             axes.axvline(start, color="0.75", linewidth=0.5, zorder=0)
@@ -87,7 +87,7 @@ def _task_curves(board: Board, rows: list[Row]) -> Figure:
     across = 1 if count <= 3 else 2
     down = math.ceil(count / across)
     figure, panels = _figure(max(0.4 + 0.8 * down, 2.05), rows, count, across)
-    tests, periods = list(map(Row.tests, rows)), rows[0].runs[0].curves.periods or []
+    tests, periods = list(map(Row.tests, rows)), _periods_of(rows)
     for place, axes in enumerate(panels):
         for row, (steps, scores) in zip(rows, tests, strict=True):
             _draw_line(axes, row, steps, scores[:, :, place], marks=_MOST_MARKS // across)
@@ -203,7 +203,7 @@ def files_of(boards: Sequence[Board], name: str) -> dict[str, bytes]:
         figures[0].text(0.5, 0.5, "No run has finished.", ha="center", va="center")
     pdf, png = io.BytesIO(), io.BytesIO()
     # With no date, the same runs give the same file.
-    with matplotlib.rc_context(_PDF_STYLE), PdfPages(pdf, metadata={"CreationDate": None}) as pages:
+    with matplotlib.rc_context(PDF_STYLE), PdfPages(pdf, metadata={"CreationDate": None}) as pages:
         for figure in figures:
             pages.savefig(figure)
     images = list(map(image_of, figures))
@@ -302,6 +302,12 @@ def _round_places(count: int) -> list[int]:
     """Return a few round numbers below `count`."""
     ticks = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]).tick_values(0, count - 1)
     return [int(each) for each in ticks if 0 <= each < count]
+
+
+def _periods_of(rows: list[Row]) -> list[tuple[float, float]]:
+    """Return the stages that all runs share. Shuffled tasks of unequal lengths have none."""
+    first, *others = (run.curves.periods for row in rows for run in row.runs)
+    return first if first and all(each == first for each in others) else []
 
 
 def _is_shuffled(board: Board) -> bool:

@@ -1,6 +1,7 @@
 """Boards as LaTeX tables that a paper can take as they are."""
 
 import re
+import textwrap
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ _PREAMBLE = (
     r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a table that is too wide shrinks.",
     r"\providecommand{\resizebox}[3]{#3}",
 )
-_BOLD = "Bold marks the best in a column, and those that the seeds cannot tell from it."
+_BOLD = "Bold marks the best in each metric, and those that the seeds cannot tell from it."
 _AS_TEXT = {each: f"\\{each}" for each in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -36,8 +37,16 @@ _AS_TEXT |= {
     for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
     for name in [unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")]
 }
+_AS_TEXT |= dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΥΧο", "ABEZHIKMNOPTYXo", strict=True))  # noqa: RUF001
+_MATH_SIGNS = "varsigma epsilon vartheta phi ell leq geq neq approx infty"
+_AS_TEXT |= {
+    sign: f"$\\{name}$" for sign, name in zip("ςϵϑϕℓ≤≥≠≈∞", _MATH_SIGNS.split(), strict=True)
+}
+_AS_TEXT["\N{MINUS SIGN}"] = "$-$"
 #: What fits the text of a paper, in characters, and in columns where none were chosen.
 _LINE_WIDTH, _MOST_COLUMNS = 80, 6
+#: A longer name takes several lines, or it would shrink the whole table.
+_NAME_WIDTH = 48
 
 
 def as_latex(standings: Standings, columns: Sequence[str] = ()) -> str:
@@ -48,6 +57,7 @@ def as_latex(standings: Standings, columns: Sequence[str] = ()) -> str:
         tables = _tables_of(board, names)
         shown = [column.name for table in tables for column in table]
         sentences = [f"{board.title}.", shared.caption(board), _seeds_sentence(board.rows), _BOLD]
+        sentences += [_batch_sentence(board, tables)]
         sentences += [*shared.explanations(shown), *_variant_sentences(board.rows)]
         tasks = board.conditions.get("benchmark") or board.conditions["environment"]
         lines += _float(sentences, _label(f"{board.conditions['setting']}:{tasks}", labels), tables)
@@ -92,6 +102,19 @@ def _seeds_sentence(rows: Sequence[Row]) -> str:
         return "One seed gives no interval." * len(counts)
     span = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     return f"Figures are means over {span} seeds, with 95% bootstrap intervals."
+
+
+def _batch_sentence(board: Board, tables: list[list[Column]]) -> str:
+    """Or a row that is bold for want of a rival would pass for one that ties with the best."""
+    names = (*shared.NEED_ONE_BATCH_SIZE, *["mean"] * board.has_groups)
+    headings = [each.heading for table in tables for each in table if each.name in names]
+    labels: dict[int, list[str]] = {}
+    for row in board.ranked_rows:
+        labels.setdefault(row.options["batch_size"], []).append(row.label)
+    if not headings or len(labels) < 2:
+        return ""
+    sizes = "; ".join(f"{size} for {' and '.join(each)}" for size, each in labels.items())
+    return f"In {' and '.join(headings)}, each batch size has its own best: it is {sizes}."
 
 
 def _variant_sentences(rows: Sequence[Row]) -> list[str]:
@@ -141,7 +164,11 @@ def _tabular(columns: list[Column]) -> Iterator[str]:
 
 def _figure(column: Column, cell: Cell) -> str:
     if column.name == "method":
-        return _text(cell.text)
+        lines = textwrap.wrap(cell.text, _NAME_WIDTH, break_on_hyphens=False)
+        if len(lines) < 2:
+            return _text(cell.text)
+        # Its last line stands beside the figures, so that their intervals can follow at once.
+        return r"\begin{tabular}[b]{@{}l@{}}" + r"\\\ ".join(map(_text, lines)) + r"\end{tabular}"
     text = (
         cell.text.replace("-", "--") if column.is_text or cell.text == "-" else _signed(cell.text)
     )

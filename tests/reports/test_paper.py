@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 
+import matplotlib
 import numpy as np
 import pytest
 from matplotlib.text import Text
@@ -15,7 +16,15 @@ from sequoia.experiments import build_leaderboard
 from sequoia.reports.comparisons import compare, files_of
 from sequoia.reports.latex import as_latex
 from sequoia.results.statistics import mean_band, mean_interval, stratified_mean_interval
-from tests.reports.made_runs import ODD_NAMES, record, run_of, seeds_of, simulated_run, store
+from tests.reports.made_runs import (
+    ODD_NAMES,
+    made_run,
+    record,
+    run_of,
+    seeds_of,
+    simulated_run,
+    store,
+)
 
 NOISE = np.array([-0.02, -0.01, 0, 0.01, 0.02])
 NAMES = [r"$\frac{", "=1+1", "<b>", "_hidden", "λ = 10%"]
@@ -207,3 +216,44 @@ def test_latex_compiles_within_the_margins_and_shows_the_names(odd, columns, tmp
     text = (tmp_path / "paper.txt").read_text()
     assert all(text.count(name) >= 4 for name in (r"$\frac{", "=1+1", "<b>", "λ = 10%"))
     assert "Overfull" not in (tmp_path / "paper.log").read_text()
+
+
+def test_no_boundary_is_drawn_that_only_some_seeds_had(tmp_path):
+    for seed, (order, start) in enumerate([([0, 1], 1000), ([1, 0], 1500)]):
+        shuffled = {"setting": {"task_order": "shuffled"}, "task_order": order}
+        store(tmp_path, made_run("a", seed, seed / 2, task_starts=[0, start], **shuffled))
+    (board,) = build_leaderboard(tmp_path).boards
+    assert board.rows[0].seeds == [0, 1]
+    (curve,) = compare(board, "curves").axes[0].lines
+    assert list(curve.get_xdata()) == [0, 2000]
+    assert not any(panel.patches for panel in compare(board, "task_curves").axes)
+
+
+def test_a_figure_saved_from_python_has_plain_numbers_and_no_bitmap_font(folder):
+    with matplotlib.rc_context({"axes.formatter.use_mathtext": True}):
+        figure = compare(build_leaderboard(folder).boards[0], "curves")
+        figure.savefig(pdf := io.BytesIO(), format="pdf")
+    assert b"/Type3" not in pdf.getvalue()
+    assert not any("$" in text.get_text() for text in figure.findobj(Text))
+
+
+def test_the_caption_says_why_a_row_with_another_batch_size_is_bold(tmp_path):
+    store(tmp_path, *seeds_of("a", [0.9]), *seeds_of("b", [0.1], setting={"batch_size": 8}))
+    (board,) = build_leaderboard(tmp_path).boards
+    told = "In Online performance, each batch size has its own best: it is 4 for a; 8 for b."
+    assert told in board.to_latex(columns=["mean", "online_performance"])
+    assert "its own best" not in board.to_latex(columns=["mean", "forgetting"])
+
+
+def test_every_greek_letter_and_the_usual_signs_need_no_more_than_pdflatex(tmp_path):
+    greek = "".join(chr(at) for at in [*range(0x391, 0x3AA), *range(0x3B1, 0x3CA)] if at != 0x3A2)
+    store(tmp_path, *seeds_of(f"{greek} ϵ ≥ \N{MINUS SIGN}∞", [0.5]))
+    latex = as_latex(build_leaderboard(tmp_path))
+    assert latex.partition("\\end{table*}")[0].isascii()
+    assert r"$\epsilon$ $\geq$ $-$$\infty$" in latex
+
+
+def test_a_long_name_takes_several_lines_and_does_not_shrink_the_table(tmp_path):
+    store(tmp_path, *seeds_of(f"{'a' * 30} {'b' * 30}_", [0.5]))
+    latex = as_latex(build_leaderboard(tmp_path), ["mean"])
+    assert rf"{'a' * 30}\\\ {'b' * 30}\_\end{{tabular}} & \textbf{{0.500}}" in latex
