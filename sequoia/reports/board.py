@@ -199,6 +199,8 @@ class Overall:
     setting: str
     boards: list[Board]
     rows: list[OverallRow]
+    #: The benchmarks that have runs, and no one board to stand for them.
+    left_out: list[str]
 
     @property
     def title(self) -> str:

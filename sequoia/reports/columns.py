@@ -216,11 +216,12 @@ def decimals_for(board: Board) -> int:
 
 def overall_caption(overall: Overall) -> str:
     """Say what a summary's figures are."""
+    names = ", ".join(map(printable, overall.left_out))
     return (
         f"The {overall.boards[0].score_name} on each benchmark, normalised so that a random policy "
         "is 0 and solved is 1. Mean weighs the benchmarks alike, and its interval resamples the "
         "seeds of each. A Method that lacks a benchmark has none."
-    )
+    ) + f" Left out, for want of one board with normalised scores: {names}." * bool(names)
 
 
 def rank_text(row: Row | OverallRow) -> str:

@@ -128,6 +128,7 @@ def as_json(standings: Standings) -> str:
             {
                 "setting": overall.setting,
                 "boards": [board.title for board in overall.boards],
+                "left_out": overall.left_out,
                 "rows": [
                     {"label": row.label, "mean": row.mean and asdict(row.mean), "rank": row.rank}
                     for row in overall.rows

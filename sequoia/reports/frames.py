@@ -12,6 +12,7 @@ import numpy as np
 
 from sequoia.core.errors import UsageError, warn
 from sequoia.reports.board import Board, Row, Standings
+from sequoia.reports.formats import csv_text
 from sequoia.reports.identity import EXECUTION_OPTIONS
 from sequoia.reports.ranking import rank_runs
 from sequoia.reports.runs import FinishedRun
@@ -64,6 +65,12 @@ def load_curves(*folders: str | Path, merge_edits: bool = False) -> DataFrame:
     columns = zip(_CURVE_COLUMNS, map(np.concatenate, zip(*points, strict=True)), strict=True)
     frame = frame.assign(**dict(columns))
     return frame[[*_FIRST_COLUMNS, *_CURVE_COLUMNS, "board", "label"]]
+
+
+def runs_csv(standings: Standings) -> str:
+    records = run_records(standings)
+    # pandas refuses a file that has no header.
+    return csv_text(records, last=() if records else _FIRST_COLUMNS)
 
 
 def run_records(standings: Standings) -> list[dict[str, Any]]:

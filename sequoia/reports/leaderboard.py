@@ -14,7 +14,7 @@ from sequoia.core.files import explaining_failure, write_atomically
 from sequoia.reports import board, columns, comparisons, formats
 from sequoia.reports.board import Row, Standings
 from sequoia.reports.figure import as_png
-from sequoia.reports.frames import run_records
+from sequoia.reports.frames import runs_csv
 from sequoia.reports.latex import as_latex
 from sequoia.reports.page import as_html
 from sequoia.reports.ranking import rank_runs
@@ -76,7 +76,7 @@ class Leaderboard(Standings):
             "leaderboard.tex": latex.encode(),
             "leaderboard.json": formats.as_json(self).encode(),
             "leaderboard.png": as_png(self),
-            "runs.csv": formats.csv_text(run_records(self)).encode(),
+            "runs.csv": runs_csv(self).encode(),
         }
         drawn = [each for each in self.boards if each.ranked_rows][:_MOST_DRAWN_BOARDS]
         for name in comparisons.FIGURES:

@@ -146,7 +146,10 @@ class Run(BudgetListener):
             results = scenario.results(self._measured)
             return results
         finally:
-            self._tell("on_end", results)
+            # Each hears of it even if another raises: a progress bar must give the cursor back.
+            with ExitStack() as endings:
+                for monitor in reversed(self._listening):
+                    endings.callback(monitor.on_end, results)
 
     def _inspect(self) -> None:
         scenario = self._scenario

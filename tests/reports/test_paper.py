@@ -110,7 +110,11 @@ def test_the_summary_weighs_benchmarks_alike_and_ranks_only_whole_rows(tmp_path)
     store(tmp_path, *seeds_of("lucky", 0.95 + NOISE))
     modified = {"benchmark": record(modified=["cycles"]), "setting": {"cycles": 1}}
     store(tmp_path, *seeds_of("a", [0.0], **modified))
+    for name in ("cycles", "score"):
+        twin = {"benchmark": record(name="twice-v1", modified=[name])}
+        store(tmp_path, *seeds_of("a", [0.0], **twin))
     built = build_leaderboard(tmp_path)
+    assert "one board with normalised scores: twice-v1." in built.summary()
     (overall,) = built.overalls
     assert [(row.label, row.rank) for row in overall.rows] == [
         ("a", (1, 1)),
