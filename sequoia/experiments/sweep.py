@@ -360,7 +360,7 @@ def check_same_sweep(
     for name in {**there, **here}:
         if there.get(name) != here.get(name):
             text = f"the search of {name} is {there.get(name)} there and {here.get(name)} here"
-            flags = shlex.join(["--search", *(flag_of(*each, choice) for each in there.items())])
+            flags = shlex.join(["--search", *(flag_of(x, there[x], choice) for x in there)])
             # No flag frees an option that is given a value.
             found.append(
                 Difference(text, None if name in there and name in header["given"] else flags)

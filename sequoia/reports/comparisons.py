@@ -4,7 +4,6 @@ import io
 import math
 import textwrap
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
 from typing import Any
 
 import matplotlib
@@ -28,6 +27,7 @@ _MOST_PANELS, _MOST_BOUNDARIES, _PAGES_IN_A_ROW = 10, 20, 4
 # Okabe and Ito's colours. In greyscale, the dashes and the markers tell the lines apart.
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#000000", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)))
+_MARKER_ALONE: dict[str, Any] = {"linestyle": "none", "markersize": 5}
 _MARKERS = "os^DvPX<"
 _STYLE: Any = {
     "font.size": 7,
@@ -116,8 +116,9 @@ def _task_maps(board: Board, rows: list[Row]) -> Figure:
         for at in reversed(range(len(means) - 1)):
             means[at] = np.where(np.isnan(means[at]), means[at + 1], means[at])
         places = np.arange(len(numbers) + 1) - 0.5
-        shades = {"cmap": "viridis", "vmin": low, "vmax": high, "rasterized": True}
-        mesh = axes.pcolormesh(steps, places, means[1:].T, **shades)
+        mesh = axes.pcolormesh(
+            steps, places, means[1:].T, cmap="viridis", vmin=low, vmax=high, rasterized=True
+        )
         axes.set_title(_wrapped(row.title_in_figures, _CHARACTERS_IN_A_LINE // across), loc="left")
     shown = _round_places(len(numbers))
     panels[0].set_yticks(shown, [str(numbers[place]) for place in shown])
@@ -157,9 +158,9 @@ def _memory(board: Board, rows: list[Row]) -> Figure:
     figure, (axes,) = _figure(2.05, rows, suffixes=list(missing.values()), lines=False)
     for row in rows:
         if (size := sizes.get(id(row))) and row.mean:
-            style = _style_of(row) | {"linestyle": "none", "markersize": 5}
+            style = _style_of(row) | _MARKER_ALONE
             axes.plot(size, row.mean.estimate, **style, clip_on=False, zorder=3)
-            if row.mean.low is not None:
+            if row.mean.low is not None and row.mean.high is not None:
                 axes.vlines(size, row.mean.low, row.mean.high, style["color"], linewidth=0.9)
     low, high = min(sizes.values(), default=1e3) / 1.6, max(sizes.values(), default=1e6) * 1.6
     axes.set(xscale="log", xlim=(low, high), xlabel="state kept", ylabel=_ranked_unit(board))
@@ -226,7 +227,8 @@ def _figure(
     lines: bool = True,
 ) -> tuple[Figure, list[Axes]]:
     """Return a figure of `count` panels with one scale, above a legend of `rows`."""
-    names = [row.title_in_figures + x for row, x in zip_longest(rows, suffixes, fillvalue="")]
+    ends = suffixes or [""] * len(rows)
+    names = [row.title_in_figures + end for row, end in zip(rows, ends, strict=True)]
     columns = max(1, min(_CHARACTERS_IN_A_LINE // (max(map(len, names), default=0) + 4), 3))
     names = [_wrapped(name, _CHARACTERS_IN_A_LINE) for name in names]
     below = _LINE * math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
@@ -238,7 +240,7 @@ def _figure(
     for spare in grid.flat[count:]:
         spare.remove()
     if rows:
-        plain = {} if lines else {"linestyle": "none", "markersize": 5}
+        plain = {} if lines else _MARKER_ALONE
         keys = [Line2D([], [], **_style_of(row) | plain) for row in rows]
         spacing = {"handlelength": 3.2 if lines else 1, "labelspacing": 0.3, "columnspacing": 1.2}
         legend = figure.legend(

@@ -125,7 +125,7 @@ def _each_run(standings: Standings) -> Iterator[tuple[Board, Row, FinishedRun]]:
 
 def _standings_of(folders: tuple[Any, ...], merge_edits: bool) -> Standings:
     """Rank the runs, and warn of each that a mean over the frame would silently lack."""
-    given = [
+    given: list[Any] = [
         x for each in folders for x in ([each] if isinstance(each, str | os.PathLike) else each)
     ]
     standings = rank_runs(given, merge_edits=merge_edits)

@@ -122,4 +122,5 @@ def build_leaderboard(
         rename: New names, by label or by Method: a dict, or texts such as `ppo+ewc=EWC`.
     """
     ranked = rank_runs(folders, rank_by=rank_by, merge_edits=merge_edits, rows=rows, rename=rename)
-    return Leaderboard(**vars(ranked) | {"boards": [Board(**vars(x)) for x in ranked.boards]})
+    ranked.boards = [Board(**vars(each)) for each in ranked.boards]
+    return Leaderboard(**vars(ranked))
