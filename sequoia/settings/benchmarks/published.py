@@ -22,6 +22,15 @@ def _cartpole_sensors() -> Definition:
     }
 
 
+def _cartpole_sensors_long() -> Definition:
+    return _cartpole_sensors() | {
+        "description": "40 wirings of CartPole's sensors, with little time for each.",
+        "tasks": NATIVE_ENVS["CartPoleSensors-v1"].sample_tasks(41, seed=1)[1:],
+        "train_steps_per_task": 20_480,
+        "full_test_every": 10,
+    }
+
+
 def _pendulum_sensors() -> Definition:
     return {
         "description": "Each task wires Pendulum's observation to 16 sensors anew.",
@@ -52,6 +61,21 @@ def _grid_with_held_out_maps() -> Definition:
         "test_tasks": held_out,
         "test_random_score": [random_return(task) for task in held_out],
         "full_test_every": 10,
+    }
+
+
+def _minatar_native() -> Definition:
+    games = ("Breakout", "Asterix", "Freeway", "SpaceInvaders")
+    return {
+        "description": "MinAtar's Breakout, Asterix, Freeway and Space Invaders, in turn.",
+        "dataset": tuple(f"MinAtar{game}-v1" for game in games),
+        "train_steps_per_task": 1_024_000,
+        "random_score": [0.51, 0.5, 0.16, 2.9],
+        # The games have no solution. These are gymnax's PPO after 10M steps, as in minatar-v2.
+        "solved_score": [28, 15, 58, 131],
+        "certify_with": "pqn",
+        "published_score": [10, 17, 50, 44],
+        "published_in": "DQN after 5M steps, read off the plot of Young and Tian, 2019",
     }
 
 
@@ -91,10 +115,12 @@ def _cartpole_physics() -> Definition:
 
 PUBLISHED: dict[str, Callable[[], Definition]] = {
     "cartpole-sensors-v1": _cartpole_sensors,
+    "cartpole-sensors-long-v1": _cartpole_sensors_long,
     "pendulum-sensors-v1": _pendulum_sensors,
     "grid-10-v1": partial(_grid, 10),
     "grid-100-v1": partial(_grid, 100),
     "grid-100-v2": _grid_with_held_out_maps,
+    "minatar-native-v1": _minatar_native,
     "cartpole-offsets-v1": _cartpole_offsets,
     "cartpole-physics-v1": _cartpole_physics,
     **ON_SUITES,

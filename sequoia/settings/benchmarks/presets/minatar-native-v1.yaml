@@ -1,0 +1,12 @@
+pqn:
+  horizon: 32
+  epochs: 2
+  minibatches: 8
+  lr: linear(5e-4, 0)
+  q_lambda: 0.65
+  epsilon: linear(1, 0.05)
+  exploration_fraction: 0.1
+  reward_scale: 1
+  cnn_filters: 16
+  hidden: [128]
+  restart_schedules: true
