@@ -1,3 +1,4 @@
+inherits: minatar-v2
 pqn:
   horizon: 32
   epochs: 2
