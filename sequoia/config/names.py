@@ -17,6 +17,12 @@ _LONGEST_NAME = 200
 _MOST_OFFERED = 4
 _DIGITS_AS_LETTERS = str.maketrans("01", "ol")
 
+#: Built-in names that the first release left free, so that a user's class may have taken one.
+LATER_NAMES = (
+    *("pqn", "si", "prognet", "hat", "progress_compress"),
+    *("cbp", "parseval", "trac", "c_chain", "upgd", "weight_clip"),
+)
+
 
 def fold(name: str) -> str:
     """Return the spelling that names are compared by: case and hyphens make no difference."""

@@ -90,21 +90,31 @@ class Optimizer(nn.Module):
     @torch.no_grad()
     def descend(self, gradient: Tensor, *rates: Tensor) -> Tensor:
         """Clip a flat gradient and move the weights. Return its norm before clipping."""
+        clipped, norm = self.clip(gradient)
+        self.move(clipped, rates)
+        return norm
+
+    def clip(self, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a flat gradient with each group's part clipped, and its norm before that."""
         self.link()
         norm = _norm(gradient)
         if len(self.groups) == 1:
-            self.move(self._clipped(gradient, norm), rates)
-        else:
-            parts = gradient.split(self._group_sizes)
-            self.move(torch.cat([self._clipped(each, _norm(each)) for each in parts]), rates)
-        return norm
+            return self._clipped(gradient, norm), norm
+        parts = gradient.split(self._group_sizes)
+        return torch.cat([self._clipped(each, _norm(each)) for each in parts]), norm
+
+    def rate_of_each(self, rates: Sequence[Tensor]) -> Tensor:
+        """Turn the groups' rates into one number, or if they are several into a flat vector."""
+        if len(rates) == 1:
+            return rates[0]
+        return torch.cat([each.expand(n) for each, n in zip(rates, self._group_sizes, strict=True)])
 
     def move(self, gradient: Tensor, rates: Sequence[Tensor]) -> None:
-        name, decay, lr = self.options.optimizer, self.options.weight_decay, rates[0]
-        if len(rates) > 1:
-            lr = torch.cat(
-                [each.expand(n) for each, n in zip(rates, self._group_sizes, strict=True)]
-            )
+        name, decay, lr = (
+            self.options.optimizer,
+            self.options.weight_decay,
+            self.rate_of_each(rates),
+        )
         if name == "adamw":
             self.flat.mul_(1 - lr * (_ADAMW_WEIGHT_DECAY if decay is None else decay))
         elif decay:
@@ -128,6 +138,15 @@ class Optimizer(nn.Module):
         steps several times too long.
         """
         self.first_moments.masked_fill_(weights, 0)
+
+    def count_steps_by_weight(self) -> None:
+        """Get ready for `forget_weights`, in a strategy's `configure`. It slows each step."""
+        self.steps = nn.Buffer(self.steps.expand_as(self.flat).clone())
+
+    def forget_weights(self, weights: Tensor) -> None:
+        """Become a new optimiser for the `weights` that a flat mask marks."""
+        for state in (self.first_moments, self.second_moments, self.steps):
+            state.masked_fill_(weights, 0)
 
     def _clipped(self, gradient: Tensor, norm: Tensor) -> Tensor:
         if self._max_grad_norm == math.inf:

@@ -8,7 +8,7 @@ from importlib import metadata
 from typing import Any, Generic, TypeVar, overload
 
 from sequoia.config.component import Component
-from sequoia.config.names import fold, resolve_name
+from sequoia.config.names import LATER_NAMES, fold, resolve_name
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.method import Method
 
@@ -44,8 +44,13 @@ class Registry(Generic[Kind]):
             self._check(component, shown(component))
             chosen = name or component.__name__.lower()
             holders = dict(self._registered)
-            if fold(chosen) in self._built_in and not _path_of(component).startswith(_PACKAGE):
+            if fold(chosen) in self._built_in and not _is_ours(component):
                 holders[chosen] = self.find(chosen)
+            if fold(chosen) in LATER_NAMES:
+                holders = {name: each for name, each in holders.items() if not _is_ours(each)}
+                if _is_ours(component) and fold(chosen) in map(fold, holders):
+                    component._registered_name = chosen
+                    return component
             for taken, holder in holders.items():
                 # A notebook cell that runs twice defines its class twice, under one import path.
                 if fold(taken) == fold(chosen) and _path_of(holder) != _path_of(component):
@@ -67,6 +72,8 @@ class Registry(Generic[Kind]):
         """Return the class for a name, or for `package.module:Class`."""
         if ":" in name:
             return self._import(name.strip())
+        if fold(name) in LATER_NAMES and (own := self._users_namesake(fold(name))):
+            return own
         if fold(name) in self._built_in:
             return self._import(f"sequoia.methods:{self._built_in[fold(name)]}")
         name = resolve_name(name, self.names(), self._kind)
@@ -74,6 +81,13 @@ class Registry(Generic[Kind]):
             return self._registered[name]
         offered = self._import(metadata.entry_points(group=self._group)[name].value)
         return self.register(offered, name=name)
+
+    def _users_namesake(self, name: str) -> type[Kind] | None:
+        for taken, holder in self._registered.items():
+            if fold(taken) == name and not _is_ours(holder):
+                return holder
+        offered = [x for x in metadata.entry_points(group=self._group) if fold(x.name) == name]
+        return self.register(self._import(offered[0].value), name=name) if offered else None
 
     def _import(self, path: str) -> type[Kind]:
         if not re.fullmatch(r"\w+(\.\w+)*:\w+", path) or ".py:" in path:
@@ -97,6 +111,10 @@ class Registry(Generic[Kind]):
             raise UsageError(f"{label} is not a subclass of sequoia.methods.{self._base.__name__}.")
         if missing := sorted(getattr(candidate, "__abstractmethods__", ())):
             raise UsageError(f"The {self._kind} {label} must define {' and '.join(missing)}.")
+
+
+def _is_ours(component: type) -> bool:
+    return _path_of(component).startswith(_PACKAGE)
 
 
 def _path_of(component: type) -> str:

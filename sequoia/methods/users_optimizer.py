@@ -76,6 +76,12 @@ class UsersOptimizer(Optimizer):
                     if getattr(state[name], "shape", None) == weight.shape:
                         state[name].masked_fill_(marked[weight], 0)
 
+    def count_steps_by_weight(self) -> None:
+        """Its counts are its own, so `forget_weights` drops only momentum."""
+
+    def forget_weights(self, weights: Tensor) -> None:
+        self.forget_momentum(weights)
+
     def get_extra_state(self) -> dict[str, Any]:
         states = [each.optimizer.state_dict() for each in self._instances]
         return {"has_stepped": self.has_stepped, "states": states}

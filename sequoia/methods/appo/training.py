@@ -99,7 +99,7 @@ class Trainer:
         rates = [coefficients[name] for name in ("lr", "value_lr") if name in coefficients]
         estimates = actions, advantages, value_targets, batch.rewards.flatten()
         minibatch = Minibatch(samples.inputs, samples.labels, samples.masks, *estimates)
-        step_terms = agent.strategies.descend(total_loss, rates, minibatch)
+        step_terms = agent.strategies.descend(total_loss, rates, minibatch, policy_loss)
 
         with torch.no_grad():
             terms = [policy_loss, value_loss, entropy, total_loss, kl]

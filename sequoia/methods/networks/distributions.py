@@ -18,7 +18,7 @@ class Categorical:
     """One choice in each row, from logits of shape [rows, choices]."""
 
     def __init__(self, logits: Tensor) -> None:
-        self.log_probs = logits.log_softmax(1)
+        self.logits, self.log_probs = logits, logits.log_softmax(1)
 
     def sample(self, random: Stream) -> Tensor:
         # A draw of exactly 0 would rule its choice out, even the only legal one.
@@ -121,6 +121,10 @@ class Branched:
 
     def __init__(self, logits: Sequence[Tensor]) -> None:
         self.branches = [Categorical(each) for each in logits]
+
+    @property
+    def logits(self) -> Tensor:
+        return torch.cat([branch.logits for branch in self.branches], dim=1)
 
     def sample(self, random: Stream) -> Tensor:
         return torch.stack([branch.sample(random) for branch in self.branches], dim=1)

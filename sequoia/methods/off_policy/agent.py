@@ -105,7 +105,11 @@ class OffPolicyAgent(Agent):
         one_step = ReplayBuffer(self.example, 1, 1, "capacity")
         one_step.add(self.example.map(lambda row: row[None]))
         experience = one_step.windows(self.example.labels, self.window)
-        return {"experience": experience, "steps_in_a_row": self.window, "loss_on": self.loss_on}
+        functions = {"loss_on": self.loss_on, "draw_samples": self._draw_samples}
+        return {"experience": experience, "steps_in_a_row": self.window, **functions}
+
+    def _draw_samples(self, count: int, random: RandomStream) -> Samples:
+        return _samples_of(self.replay.draw(count, random, 1).flat())
 
     def ticks_in(self, steps: int) -> int:
         return math.ceil(steps / (self.hparams.horizon * self.setting.batch_size))
@@ -250,8 +254,7 @@ class OffPolicyAgent(Agent):
         return self._latest_samples(MOST_RECENT_ROWS)
 
     def _latest_samples(self, count: int) -> Samples:
-        steps = self.replay.latest(count)
-        return Samples((*steps.inputs, *steps.carries[:1]), steps.labels, steps.masks)
+        return _samples_of(self.replay.latest(count))
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"kind": self.kind, "counts": asdict(self.counts)}
@@ -290,3 +293,7 @@ class OffPolicyAgent(Agent):
             *(seen.inputs, seen.labels, seen.masks, carries, ~flag, actions),
             *(zero, flag, seen.inputs, seen.masks),
         )
+
+
+def _samples_of(steps: Transitions) -> Samples:
+    return Samples((*steps.inputs, *steps.carries[:1]), steps.labels, steps.masks)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -55,6 +56,14 @@ class OnPolicyAgent(Agent):
         samples = self.latest_rollout()
         count, device = min(samples.batch_size, MOST_RECENT_ROWS), self.setting.device
         return samples.rows(torch.linspace(0, samples.batch_size - 1, count, device=device).long())
+
+    def open_experience(self) -> dict[str, Any]:
+        def draw_samples(count: int, random: RandomStream) -> Samples:
+            assert self.latest_rollout is not None
+            samples = self.latest_rollout()
+            return self.policy.completed(samples.rows(random.integers(samples.batch_size, count)))
+
+        return {"draw_samples": draw_samples}
 
     def useful_threads(self) -> int:
         return self.optimizer.useful_threads(self.rollout_steps // self.hparams.minibatches)

@@ -60,9 +60,9 @@ class OnPolicyIteration:
 
     def run(self) -> dict[str, float]:
         """Collect and train. Return each logged term's mean, for which the host waits."""
+        self.agent.latest_rollout = self.rollout.samples
         for stage in self.stages:
             stage()
-        self.agent.latest_rollout = self.rollout.samples
         if len(self.agent.strategies):
             self.agent.strategies.after_update(self.rollout.samples())
         return dict(zip(self.names, self.terms.double().mean(0).tolist(), strict=True))
@@ -95,12 +95,14 @@ class OnPolicyIteration:
             for body, carries in sequences
         ]
 
-    def descend(self, loss: Tensor, batch: Decisions, **estimates: Tensor) -> list[Tensor]:
+    def descend(
+        self, loss: Tensor, batch: Decisions, policy_loss: Tensor | None = None, **estimates: Tensor
+    ) -> list[Tensor]:
         """Take the optimiser's step. Return the gradient's norm, and any penalty."""
         fields: dict[str, Any] = {**vars(batch.as_samples()), **estimates}
         minibatch = Minibatch(**fields, actions=batch.actions)
         rates = [self.agent.schedules["lr"]]
-        return list(self.agent.strategies.descend(loss, rates, minibatch).values())
+        return list(self.agent.strategies.descend(loss, rates, minibatch, policy_loss).values())
 
     @torch.no_grad()
     def note(self, terms: Sequence[Tensor]) -> None:

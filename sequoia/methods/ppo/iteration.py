@@ -75,7 +75,9 @@ class Iteration(OnPolicyIteration):
         critic_loss = value_loss(values, returns)
         entropy = policy.entropy().mean()
         total_loss = policy_loss + self.hparams.vf_coef * critic_loss - ent_coef * entropy
-        step_terms = self.descend(total_loss, batch, advantages=advantages, returns=returns)
+        step_terms = self.descend(
+            total_loss, batch, policy_loss, advantages=advantages, returns=returns
+        )
 
         with torch.no_grad():
             approx_kl = (ratios - 1 - log_ratios).mean()

@@ -84,13 +84,6 @@ class Anchoring(Consolidating):
             share = torch.where(self.importance > 0, importance / self.importance, 1)
             self.anchor.lerp_(weights, share)
 
-    def shared_weights(self) -> Tensor:
-        """Return a flat vector that is 1 for the policy's weights that all tasks use."""
-        policy = self.learner.policy
-        # A later task's own head has nothing to keep, and must be free to learn.
-        shared = policy if policy.head.heads == 1 else policy.encoder
-        return self.learner.mask_of(shared.parameters()).float()
-
 
 @register_strategy(name="ewc")
 class EWC(Anchoring):
@@ -110,7 +103,7 @@ class EWC(Anchoring):
 
     def measure(self, samples: Samples) -> Tensor:
         fisher = self.learner.flatten(fisher_diagonal(self.learner.policy, samples))
-        return torch.maximum(fisher, self.hparams.floor * self.shared_weights())
+        return torch.maximum(fisher, self.hparams.floor * self.learner.shared_weights())
 
 
 @register_strategy(name="mas")
@@ -142,4 +135,4 @@ class L2(Anchoring):
         samples: int = field(default=1, init=False)
 
     def measure(self, samples: Samples) -> Tensor:
-        return self.shared_weights()
+        return self.learner.shared_weights()

@@ -6,13 +6,16 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from sequoia.core.batches import Batch, Observations
-from sequoia.core.seeding import derive_seed, seeded_globals
+from sequoia.core.errors import UsageError
+from sequoia.core.seeding import RandomStream, derive_seed, seeded_globals
 from sequoia.methods.networks.distributions import Distribution
 from sequoia.methods.networks.layout import InputLayout
 from sequoia.methods.networks.model import Model
 from sequoia.methods.networks.policy import Minibatch, Policy, Samples
+from sequoia.methods.networks.q_network import QNetwork
 from sequoia.methods.networks.tracing import HiddenLayer, hidden_layers
 from sequoia.methods.optimizers import Optimizer, flat, gradient_of, trained
 from sequoia.settings import SettingView
@@ -43,9 +46,17 @@ class Learner:
     loss_on: Callable[[Any], Tensor] | None = None
     #: APPO's distribution and values for some rows.
     evaluate: Callable[[Samples], tuple[Distribution, Tensor]] | None = None
+    #: Draws so many rows, from a stream, of the data that its minibatches come from.
+    draw_samples: Callable[[int, RandomStream], Samples] | None = None
     #: During a gradient step, its rows, and the learner's own loss on them with its graph.
     minibatch: Minibatch | None = None
     loss: Tensor | None = None
+    #: The policy's part of that loss, or the whole where it has none; and the learning rate.
+    policy_loss: Tensor = field(init=False)
+    lr: Tensor = field(init=False)
+    #: In `after_step`: the flat gradient that the optimiser took, clipped, and the weights before.
+    step_gradient: Tensor = field(init=False)
+    weights_before_step: Tensor = field(init=False)
     #: Takes named terms for the log, each one number. A line holds their means since the last.
     log: Callable[..., None] = field(init=False)
     #: The announced tasks that have ended, and the steps trained on in all and in this task.
@@ -63,6 +74,18 @@ class Learner:
     def task_budget(self) -> int:
         """The steps granted to the present `fit` call."""
         return self.setting.fit_steps[min(self.task, len(self.setting.fit_steps) - 1)]
+
+    @property
+    def task_progress(self) -> float:
+        """The share of the present `fit` call's training that is done, from 0 to 1."""
+        return max(0, self.task_steps - self.idle_steps) / max(
+            1, self.task_budget - self.idle_steps
+        )
+
+    @property
+    def learns_action_values(self) -> bool:
+        """Whether the policy's `logits` are action values, as those of `dqn` and `pqn` are."""
+        return isinstance(self.model, QNetwork)
 
     @property
     def example(self) -> Samples:
@@ -86,6 +109,23 @@ class Learner:
         """Copy `flat`, a flat vector, into the weights."""
         self.optimizer.link()
         self.optimizer.flat.copy_(flat)
+
+    def undo_step(self, share: Tensor) -> None:
+        """In `after_step`, take back a `share` of each weight's step: a flat mask, or from 0 to 1.
+
+        A gradient of zero would not hold a weight, which momentum and weight decay still move.
+        """
+        before, weights = self.weights_before_step, self.weights()
+        self.set_weights(torch.where(share == 1, before, weights + share * (before - weights)))
+
+    def policy_tensors(self, flat: Tensor) -> dict[str, Tensor]:
+        """Return the policy's parts of `flat`, a flat vector, by their names in `policy`."""
+        parts = self.split(flat)
+        return {name: parts[each] for name, each in self.policy.named_parameters() if each in parts}
+
+    def policy_at(self, flat: Tensor, samples: Samples) -> Distribution:
+        """Return what the policy would give for `samples` if it had the weights `flat`."""
+        return functional_call(self.policy, self.policy_tensors(flat), (samples,))
 
     def fresh_weights(self, purpose: str) -> Tensor:
         """Draw flat weights as for a new learner. They differ by `purpose` and by step."""
@@ -117,6 +157,22 @@ class Learner:
             return hidden_layers(self.policy, lambda: [self.policy(seen).packed()])
         inputs = self.policy.inputs_of(seen)
         return hidden_layers(self.model, lambda: self.model.outputs(inputs, seen.labels))
+
+    def require_hidden_layers(self, strategy: Any) -> list[HiddenLayer]:
+        """Return all hidden layers, or refuse a network in which `strategy` would find none."""
+        rows = self.example.rows(torch.zeros(2, dtype=torch.int64, device=self.device))
+        if layers := self.hidden_layers(rows):
+            return layers
+        raise UsageError(
+            f"{strategy.get_name()} finds no units in this network. It needs a trained nn.Linear "
+            "whose activated outputs go to other linear layers alone, or to the heads."
+        )
+
+    def shared_weights(self) -> Tensor:
+        """Return a flat vector that is 1 for the policy's weights that all tasks use."""
+        # A later task's own head has nothing to keep, and must be free to learn.
+        shared = self.policy if self.policy.head.heads == 1 else self.policy.encoder
+        return self.mask_of(shared.parameters()).float()
 
     def mask_of(self, parameters: Iterable[Tensor]) -> Tensor:
         """Return a flat vector that is true for the weights of `parameters`."""

@@ -7,21 +7,19 @@ from torch import Tensor, nn
 
 from sequoia.config.options import Options, Range, option
 from sequoia.methods.networks.policy import Samples
-from sequoia.methods.strategies.strategy import Strategy, register_strategy
+from sequoia.methods.strategies.isolation import Isolating
+from sequoia.methods.strategies.strategy import register_strategy
 
 _FREE = torch.iinfo(torch.int16).max
 
 
 @register_strategy(name="packnet")
-class PackNet(Strategy):
+class PackNet(Isolating):
     """Gives each task its own share of the policy's weights, which no later task changes.
 
     Mallya and Lazebnik (2018). What is too small to share out (the biases, the action head and the
     observation normaliser) is kept whole for each task.
     """
-
-    needs_boundaries = needs_test_labels = True
-    order = 2
 
     @dataclass(frozen=True, kw_only=True)
     class HParams(Options):
@@ -53,10 +51,7 @@ class PackNet(Strategy):
         self.held = nn.Buffer(torch.zeros_like(self.packable))
         self.values = nn.Buffer(torch.zeros_like(learner.weights()))
         self.has_pruned = nn.Buffer(torch.zeros((), dtype=torch.bool))
-        self.copies = nn.Module()
-        for name, tensor in self._kept_whole().items():
-            shape = (len(learner.setting.fit_steps), *tensor.shape)
-            self.copies.register_buffer(_flat_name(name), tensor.new_zeros(shape))
+        self.keep_copies(self._packed.values())
 
     def edit_gradient(self, gradient: Tensor) -> Tensor:
         return gradient.masked_fill(self.held, 0)
@@ -79,9 +74,7 @@ class PackNet(Strategy):
         self.has_pruned.fill_(False)
         self.held.copy_(self.owners != _FREE)
         if learner.task > 0:
-            renewed = self.packable | learner.mask_of(learner.policy.head.parameters())
-            fresh = learner.fresh_weights("packnet")
-            learner.set_weights(torch.where(renewed, fresh, learner.weights()))
+            self.renew(self.packable)
             self.after_step()
 
     def end_task(self) -> None:
@@ -90,20 +83,14 @@ class PackNet(Strategy):
         own = self.owners == self.learner.task
         self.values.copy_(torch.where(own, self.learner.weights(), self.values))
         self.held.logical_or_(own)
-        for name, tensor in self._kept_whole().items():
-            self.copies.get_buffer(_flat_name(name))[self.learner.task] = tensor
+        super().end_task()
 
     def select_task(self, task: int) -> dict[str, Tensor]:
-        if task >= self.learner.task:
+        if (visit := self.last_visit(task)) is None:
             return {}
-        # With cycles, each visit gets weights of its own, and the latest that has ended is tested.
-        cycle = self.learner.setting.nb_tasks or 1
-        task += (self.learner.task - 1 - task) // cycle * cycle
-        parts = self.learner.split(torch.where(self.owners <= task, self.values, 0))
-        whole = {
-            name: self.copies.get_buffer(_flat_name(name))[task] for name in self._kept_whole()
-        }
-        return whole | {name: parts[weight] for name, weight in self._packed.items()}
+        parts = self.learner.split(torch.where(self.owners <= visit, self.values, 0))
+        own = {name: parts[weight] for name, weight in self._packed.items()}
+        return super().select_task(task) | own
 
     def _prune(self) -> None:
         """Give this task the largest of each layer's free weights, and hold the rest at zero."""
@@ -120,11 +107,3 @@ class PackNet(Strategy):
             layer[free[order[: round(keep * len(free))]]] = learner.task
         self.held.logical_or_(self.packable & (self.owners == _FREE))
         self.has_pruned.fill_(True)
-
-    def _kept_whole(self) -> dict[str, Tensor]:
-        tensors = self.learner.policy.state_dict()
-        return {name: tensor for name, tensor in tensors.items() if name not in self._packed}
-
-
-def _flat_name(name: str) -> str:
-    return name.replace(".", "/")

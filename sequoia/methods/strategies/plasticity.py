@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from sequoia.config.options import Options, Range, option
-from sequoia.core.errors import UsageError
 from sequoia.methods.networks.policy import Samples
 from sequoia.methods.ops.dormancy import DORMANT_BELOW, dormant_units
 from sequoia.methods.strategies.memory import Consolidating
@@ -157,11 +156,8 @@ class ReDo(Consolidating):
     def configure(self) -> None:
         super().configure()
         self.keep_recent("samples")
-        if self.learner.layout.network and not self.learner.hidden_layers(self.recent.samples[:2]):
-            raise UsageError(
-                "redo finds no units to recycle in this network. It needs a trained nn.Linear "
-                "whose activated outputs go to other linear layers alone, or to the heads."
-            )
+        if self.learner.layout.network:
+            self.learner.require_hidden_layers(self)
 
     def has_time_to_act(self) -> bool:
         return self.learner.task_steps < self.learner.task_budget

@@ -39,6 +39,7 @@ class StrategyStack(nn.Module):
         self.members = nn.ModuleList(self._ordered)
         self._has_tasks = setting.assumptions.fits_each_task
         self._selecting = [each for each in self._ordered if defines(each, "select_task")]
+        self._acts_after_steps = any(defines(each, "after_step") for each in self._ordered)
         self._wrapping = [each for each in self._ordered if defines(each, "wrap_layers")]
         # For fresh networks, which must not take the place of those that a strategy holds on to.
         self._untouched = list(map(_copy_of, self._wrapping))
@@ -88,7 +89,11 @@ class StrategyStack(nn.Module):
         return batch
 
     def descend(
-        self, loss: Tensor, rates: Sequence[Tensor], minibatch: Minibatch
+        self,
+        loss: Tensor,
+        rates: Sequence[Tensor],
+        minibatch: Minibatch,
+        policy_loss: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """Take one optimiser step. Return `grad_norm`, and with any strategy the `penalty`."""
         learner, own = self.learner, self.optimizer
@@ -96,6 +101,7 @@ class StrategyStack(nn.Module):
         if not self._ordered:
             return {"grad_norm": learner.optimizer.step(loss, *rates)}
         learner.minibatch, learner.loss = minibatch, loss
+        learner.policy_loss = (loss if policy_loss is None else policy_loss).detach()
         try:
             with training_mode(False):
                 penalties = (strategy.penalty() for strategy in self._ordered)
@@ -106,13 +112,19 @@ class StrategyStack(nn.Module):
                     gradient = flat(parts[: len(weights)])
                     for strategy in self._ordered:
                         gradient = strategy.edit_gradient(gradient)
-                    grad_norm = learner.optimizer.descend(gradient, *rates)
+                    if self._acts_after_steps:
+                        learner.weights_before_step = learner.weights()
+                        learner.lr = learner.optimizer.rate_of_each(rates)
+                    learner.step_gradient, grad_norm = learner.optimizer.clip(gradient)
+                    learner.optimizer.move(learner.step_gradient, rates)
                     if own is not None:
                         own.descend(flat(parts[len(weights) :]), rates[0])
                     for strategy in self._ordered:
                         strategy.after_step()
         finally:
             learner.minibatch = learner.loss = None
+            for name in ("policy_loss", "lr", "step_gradient", "weights_before_step"):
+                vars(learner).pop(name, None)
         return {"grad_norm": grad_norm, "penalty": penalty.detach()}
 
     @torch.no_grad()
@@ -143,18 +155,18 @@ class StrategyStack(nn.Module):
     def as_tested(self, samples: Samples, read: Read) -> Tensor:
         """Return `read(policy, rows)` for all rows, each with the policy that tests its task."""
         outputs = read(self.learner.policy, samples)
-        if not self._selecting or samples.labels is None:
+        if (labels := self._labels_to_select_by(samples.labels, samples.batch_size)) is None:
             return outputs
         selected = self._selected if self.is_in_test else None
         if selected is None:
-            selected = SelectedTensors(self.learner.policy, samples.labels)
+            selected = SelectedTensors(self.learner.policy, labels)
             selected.update(self._select_task)
         return selected.overwrite(outputs, samples, read)
 
     @contextmanager
     def in_test(self, first: Observations) -> Iterator[None]:
         """Select each task's tensors once for a whole test, whose steps can then be captured."""
-        if self._selecting and (labels := first.task_labels) is not None:
+        if (labels := self._labels_to_select_by(first.task_labels, first.batch_size)) is not None:
             if self._selected is None or not self._selected.is_for(labels):
                 self._selected = SelectedTensors(self.learner.policy, labels, keeps=True)
             self._selected.update(self._select_task)
@@ -199,6 +211,12 @@ class StrategyStack(nn.Module):
         """Follow a hook that has replaced a weight's `data`."""
         for optimizer in filter(None, (self.learner.optimizer, self.optimizer)):
             optimizer.link()
+
+    def _labels_to_select_by(self, labels: Tensor | None, rows: int) -> Tensor | None:
+        alike = [each.selects_without_labels for each in self._selecting]
+        if any(alike) and (labels is None or all(alike)):
+            return torch.zeros(rows, dtype=torch.int64, device=self.learner.device)
+        return labels if alike else None
 
     def _select_task(self, task: int) -> dict[str, Tensor]:
         selected = [strategy.select_task(task) for strategy in self._selecting]

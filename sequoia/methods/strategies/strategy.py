@@ -31,6 +31,8 @@ class Strategy(Component, nn.Module):
 
     needs_boundaries: ClassVar[bool] = False
     needs_test_labels: ClassVar[bool] = False
+    #: Whether its `select_task` gives all tasks the same tensors, and so is called with no labels.
+    selects_without_labels: ClassVar[bool] = False
     #: If it mixes in old experience, the kinds that it can: `transitions`, `fragments` or both.
     needs_experience: ClassVar[tuple[str, ...]] = ()
     #: Strategies act in rising order: 0 reads the weights, 1 changes them, 2 has the last word.

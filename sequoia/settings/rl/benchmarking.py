@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from sequoia.config.component import Component
-from sequoia.config.names import fold, resolve_keys
+from sequoia.config.names import LATER_NAMES, fold, resolve_keys
 from sequoia.config.options import as_json, option_names, read_option
 from sequoia.config.setting_options import DEFAULT_VALID_PERCENT, TEST_EPISODES
 from sequoia.core.method import Method
@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 
 #: Of the Methods and the strategies, whose classes load only on first use.
 BUILT_IN_NAMES = (
-    *("random", "ppo", "appo", "base", "sac", "dqn", "pqn", "mbpo", "mapo"),
+    *("random", "ppo", "appo", "base", "sac", "dqn", "mbpo", "mapo"),
     *("sb3_ppo", "sb3_a2c", "sb3_dqn", "sb3_sac", "sb3_td3"),
     *("ewc", "mas", "l2", "clone", "agem", "packnet", "replay", "clear"),
     *("l2_init", "shrink_perturb", "redo", "reset"),
+    *LATER_NAMES,
 )
 
 
@@ -31,6 +32,11 @@ def adopt_presets(setting: RLSetting, method: Method) -> str:
     """Fill in what the user left unset. Return `tuned`, `untuned`, `overridden` or `none`."""
     benchmark, components = setting.benchmark, method.components()
     presets = benchmark.presets if benchmark else {}
+    if benchmark and benchmark.name in benchmark_names():
+        # Our presets under such a name are for our class, and not for the user's namesake.
+        taken = {fold(each.get_name()) for each in components if not _is_built_in(each)}
+        taken &= {*LATER_NAMES}
+        presets = {name: each for name, each in presets.items() if not taken & {*name.split("+")}}
     learner = method.adopt_presets(presets)
     prefix = f"{learner}+"
     for_learner = {name.removeprefix(prefix): name for name in presets if name.startswith(prefix)}
@@ -56,6 +62,10 @@ def adopt_presets(setting: RLSetting, method: Method) -> str:
         if not is_tuned and (name or component.needs_tuning):
             standing = "untuned"
     return standing
+
+
+def _is_built_in(component: Component) -> bool:
+    return type(component).__module__.startswith("sequoia.")
 
 
 def _differs_from(presets: Mapping[str, Any], hparams: Any) -> bool:
