@@ -18,6 +18,8 @@ from sequoia.methods.off_policy.replay import Transitions
 from sequoia.methods.ops.freezing import call_frozen
 from sequoia.methods.sac.hparams import SACHParams
 
+_SPREAD_ACTIONS = 4096
+
 
 class Critics(nn.Module):
     """Two value networks over one `trunk`, which holds any CNNs and memory."""
@@ -135,13 +137,17 @@ class SoftActorCritic(Model):
             hidden=hparams.hidden,
             **layer_style(hparams),
         )
+        shape, generator = (
+            (_SPREAD_ACTIONS, self.critics.extra_inputs),
+            torch.Generator().manual_seed(0),
+        )
+        self.spread = nn.Buffer(2 * torch.rand(shape, generator=generator) - 1, persistent=False)
 
     def outputs(self, inputs: Inputs, labels: Tensor | None) -> list[Tensor]:
         """The critics are run on a spread of actions."""
         features = self.critics.trunk(inputs)
-        shape = (len(features), self.critics.extra_inputs)
-        actions = 2 * torch.rand(shape, generator=torch.Generator().manual_seed(0)) - 1
-        values = self.critics(torch.cat([features, actions.to(features.device)], 1), labels)
+        rows = torch.arange(len(features), device=features.device) % len(self.spread)
+        values = self.critics(torch.cat([features, self.spread[rows]], 1), labels)
         return [*super().outputs(inputs, labels), values]
 
     def hidden_stacks(self) -> list[tuple[nn.Module, str, str]]:

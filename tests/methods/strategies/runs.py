@@ -17,6 +17,9 @@ NAMES = [
     "redo",
     "reset",
 ]
+#: These have tests of their own, since several of them do not go together.
+BASELINES = ["cbp", "parseval", "trac", "c_chain", "upgd", "weight_clip", "si"]
+BASELINES += ["prognet", "hat", "progress_compress"]
 LEARNERS = {
     "ppo": lambda **options: PPO(horizon=8, epochs=1, minibatches=2, hidden=(8, 8), **options),
     "base": lambda **options: BaseMethod(horizon=8, hidden=(8, 8), **options),
@@ -25,6 +28,9 @@ _SMALL = {
     "clone": {"memory": 32, "batch": 8},
     "agem": {"memory": 32, "batch": 8, "strength": 2},
     "redo": {"interval": 32, "threshold": 0.9},
+    "cbp": {"strength": 0.1, "maturity": 2},
+    "weight_clip": {"kappa": 1},
+    "progress_compress": {"samples": 16},
 }
 
 

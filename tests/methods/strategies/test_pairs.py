@@ -20,7 +20,7 @@ from sequoia.settings.rl.tree import SETTINGS
 from tests.cues import cue_setting
 from tests.helpers import assert_same_state, on_gpu, without_times
 from tests.methods.strategies.directions import acting_the_right_way
-from tests.methods.strategies.runs import LEARNERS, NAMES, strategy, train, weights_of
+from tests.methods.strategies.runs import BASELINES, LEARNERS, NAMES, strategy, train, weights_of
 from tests.thinning import slow_except
 
 STATIONARY = {"traditional_rl", "multi_task_rl"}
@@ -36,7 +36,7 @@ def plain_weights(learner, setting):
 
 
 def test_these_are_all_the_strategies():
-    assert sorted([*NAMES, "clear", "replay"]) == STRATEGIES.names()
+    assert sorted([*NAMES, *BASELINES, "clear", "replay"]) == STRATEGIES.names()
 
 
 @pytest.mark.parametrize("setting", SETTINGS.values())
