@@ -16,6 +16,7 @@ nav:
           - how-to/stored-runs.md
           - how-to/bench.md
           - how-to/sweep.md
+          - how-to/reproduce.md
           - how-to/cluster.md
           - how-to/analyse-runs.md
           - how-to/diagnostics.md

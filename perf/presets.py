@@ -44,13 +44,24 @@ LADDERS: dict[str, dict[str, Sequence[Any]]] = {
     "ewc-summed": {"strength": STRENGTHS, "online": (False,)},
     "mas": {"strength": STRENGTHS},
     "l2": {"strength": STRENGTHS},
+    "si": {"strength": STRENGTHS, "damping": (0.001, 0.01, 0.1, 1)},
+    "prognet": {"lateral_gain": (0, 0.1, 0.3, 1, 3)},
+    "hat": {"strength": (0.025, 0.075, 0.25, 0.75, 2.5, 7.5, 25), "anneal": (0.1, 0.3, 1)},
+    "progress_compress": {"strength": STRENGTHS, "compress": (0.1, 0.2, 0.35, 0.5, 0.65)},
+    "cbp": {"strength": STRENGTHS[:13], "maturity": (10, 100, 1000, 10_000)},
+    "parseval": {"strength": STRENGTHS},
+    "trac": {"first_scale": (1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2)},
+    "c_chain": {"strength": (0.1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7)},
+    "upgd": {"weight_decay": STRENGTHS[:15], "noise": (0.001, 0.01, 0.1, 1, 10)},
+    "weight_clip": {"kappa": (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 8)},
     "l2_init": {"strength": STRENGTHS},
     "shrink_perturb": {"strength": SHARES},
     "redo": {"threshold": (0, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7)},
 }
 #: Where a climb begins, if not at the option's default. SAC's loss is in units of the return.
 STARTS: dict[str, dict[str, float]] = {
-    "sac": {"clone.strength": 10, "mas.strength": 3, "l2.strength": 3, "l2_init.strength": 0.001}
+    "ppo": {"c_chain.strength": 1e4, "cbp.strength": 0.001, "cbp.maturity": 100},
+    "sac": {"clone.strength": 10, "mas.strength": 3, "l2.strength": 3, "l2_init.strength": 0.001},
 }
 
 

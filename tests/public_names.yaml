@@ -21,6 +21,8 @@ exports:
     ActorCriticHead BaseMethod CaptureError Clone ForwardPass L2Init Loss Method PackNet PolicyHead
     RandomMethod ReDo Replay Reset ShrinkPerturb Strategy capture check_method random_batch
     register_method register_strategy
+    ContinualBackprop Parseval TRAC CChain UPGD WeightClip SI ProgressiveNetwork HAT ProgressCompress
+    Periodic Consolidating Isolating
   sequoia.envs:
     AddDoneToObservation ConvertToFromTensors EnvDataset GymDataLoader MultiTaskEnvironment
     PixelObservationWrapper SmoothTransitions TypedObjectsWrapper make_batched_env OldAPIWrapper
@@ -33,7 +35,7 @@ exports:
   sequoia.experiments:
     LoggerMonitor bench build_leaderboard certificate_text certify_benchmark evaluate_run
     load_method load_results make_gifs run_in_folder run_sweep load_runs load_curves Diagnostics
-    Monitor ProgressDisplay
+    Monitor ProgressDisplay reproduce reproduction_text
 
 # The documented members. Any other is internal, with or without an underscore.
 members:
@@ -119,6 +121,7 @@ members:
   sequoia.methods:SB3TD3: model __init__(hparams=, **options)
   sequoia.methods:Strategy:
     HParams hparams needs_boundaries needs_test_labels needs_experience retains order learner random
+    selects_without_labels
     __init__(hparams=, **options)
     wrap_layers(layers, role, setting)
     configure()
@@ -131,6 +134,11 @@ members:
     begin_task()
     end_task()
     select_task(task)
+  sequoia.methods:Periodic: follows_boundaries act()
+  sequoia.methods:Consolidating:
+    consolidate(samples)
+    keep_recent(option)
+  sequoia.methods:Isolating: keep_copies(shared_out)
   sequoia.methods:PolicyHead:
     HParams num_episodes_since_update
     __init__(input_space, action_space, reward_space, hparams=, *, nb_tasks=)
@@ -246,6 +254,8 @@ members:
     certify_benchmark(benchmark, *, setting=, seeds=, first_seed=, output=, options=, jobs=, ray=,
       report=, candidates=, **run_options)
     certificate_text(certificate)
+    reproduce(table, *, output, seeds=, first_seed=, options=, jobs=, ray=, report=, **run_options)
+    reproduction_text(reproduction)
     build_leaderboard(folders, *, rank_by=, merge_edits=, rows=, rename=)
     load_runs(*folders, merge_edits=)
     load_curves(*folders, merge_edits=)
@@ -276,7 +286,13 @@ members:
   sequoia.envs.shards:Grant: steps
   sequoia.methods.strategies.learner:Learner:
     setting policy experience task steps task_steps task_budget device example optimizer minibatch
-    loss log
+    loss log model policy_loss lr step_gradient weights_before_step draw_samples task_progress
+    learns_action_values
+    undo_step(share)
+    policy_at(flat, samples)
+    policy_tensors(flat)
+    shared_weights()
+    require_hidden_layers(strategy)
     gradient(loss)
     hidden_layers(samples, *, of_policy=)
     weights()
@@ -337,6 +353,19 @@ options:
     activation layer_norm cnn multihead clear_replay restart_optimizer restart_schedules load_replay
     log_every deterministic lr batch updates_per_step tau normalize_observations epsilon n_step
     double optimizer weight_decay betas eps norm network clip_rewards cnn_filters
+  Periodic: ""
+  Consolidating: ""
+  Isolating: ""
+  cbp: strength maturity decay
+  parseval: strength
+  trac: strength first_scale
+  c_chain: strength
+  upgd: strength noise weight_decay decay
+  weight_clip: kappa
+  si: interval strength damping
+  prognet: lateral_gain
+  hat: strength slope anneal
+  progress_compress: strength decay compress samples
   ewc: interval strength online decay samples floor
   l2: interval strength online decay
   mapo:
@@ -355,6 +384,7 @@ options:
     model_interval model_epochs model_patience rollout_length rollout_starts rollouts_kept
     real_share optimizer weight_decay betas eps norm network clip_rewards
   ppo:
+    value_lambda reward_scale
     horizon epochs minibatches lr ent_coef clip vf_coef gamma gae_lambda max_grad_norm hidden cnn
     normalize_observations normalize_rewards multihead restart_schedules deterministic optimizer
     weight_decay betas eps activation norm network clip_rewards memory sequence_length cnn_filters
@@ -415,7 +445,7 @@ options:
     benchmark dataset nb_tasks train_steps_per_task cycles valid_steps_per_task
     test_episodes_per_task score eval_every batch_size max_episode_steps train_task_schedule
     num_workers env_timeout seed device backend dataset_kwargs
-    full_test_every task_order test_tasks
+    full_test_every task_order test_tasks reset_every
   continual_rl: *setting
   discrete_task_agnostic_rl: *setting
   incremental_rl: *setting
@@ -429,7 +459,7 @@ flags:
     train_steps_per_task cycles valid_steps_per_task test_episodes_per_task score eval_every
     batch_size max_episode_steps train_task_schedule num_workers env_timeout seed device backend
     dataset_kwargs
-    full_test_every task_order test_tasks diagnostics
+    full_test_every task_order test_tasks reset_every diagnostics
   sequoia list: ""
   sequoia info: ""
   sequoia bench:
@@ -437,7 +467,7 @@ flags:
     nb_tasks train_steps_per_task cycles valid_steps_per_task test_episodes_per_task score
     eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
-    full_test_every task_order test_tasks diagnostics vary
+    full_test_every task_order test_tasks reset_every diagnostics vary
   sequoia leaderboard: output rank_by merge_edits rows rename columns
   sequoia certify:
     jobs ray benchmark setting seeds first_seed output checkpoint_every logger gif eval_every
@@ -447,7 +477,10 @@ flags:
     gif dataset nb_tasks train_steps_per_task cycles valid_steps_per_task test_episodes_per_task
     score eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
-    full_test_every task_order test_tasks diagnostics rank_by
+    full_test_every task_order test_tasks reset_every diagnostics rank_by
+  sequoia reproduce:
+    jobs ray seeds first_seed output checkpoint_every logger gif diagnostics eval_every num_workers
+    env_timeout device backend full_test_every
   sequoia evaluate: seed method device test_episodes_per_task
   sequoia gif: seed method device tasks output
   sequoia transfer: reference

@@ -81,6 +81,15 @@ class CertifyOptions(_EachRunOptions, WorkerOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReproduceOptions(_EachRunOptions, WorkerOptions):
+    """How many seeds, and where they train."""
+
+    seeds: int | None = option(None, "The number of seeds. Unset: the table's.")
+    first_seed: int = option(0, "The first of them.")
+    output: str | None = option(None, "The grid's folder. A table needs one.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class SweepOptions(_EachRunOptions, WorkerOptions):
     """What to tune, and where its runs train."""
 
@@ -229,6 +238,20 @@ Headroom: the best retention strategy, tuned, ends 0.15 below scratch, with inte
         options=CertifyOptions,
         required=("benchmark",),
         repeatable=("candidates",),
+        setting_options=CERTIFY_OPTIONS,
+    ),
+    Command(
+        "reproduce",
+        "sequoia.cli.experiments:reproduce",
+        operand="[NAME]",
+        usage="[--seeds N] --output DIR [options]",
+        summary="Train a published table, and set our figures beside its own.",
+        about="""\
+Train the runs of a published table, given by its name or as a YAML file. Print our figures beside
+the published ones, with the known differences of protocol, and write DIR/reproduction.json.
+The same command later runs only what is missing. With no name, list the tables.""",
+        epilog="For example:\n\n  sequoia reproduce c-chain-cartpole --output runs/c_chain",
+        options=ReproduceOptions,
         setting_options=CERTIFY_OPTIONS,
     ),
     Command(

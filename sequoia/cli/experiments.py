@@ -35,6 +35,20 @@ def certify(given: Flags) -> None:
     show(experiments.certificate_text(experiments.certify_benchmark(**_grid_keywords(given))))
 
 
+def reproduce(given: Flags) -> None:
+    """Train what a table lacks and print it, or list the tables."""
+    from sequoia.experiments.reproduction.table import read_table, table_names
+
+    if not given.operands:
+        show("\n".join(f"{name:<20}{read_table(name).description}" for name in table_names()))
+    elif "output" not in given.own:
+        read_table(given.operands[0])
+        raise UsageError("--output is required. See `sequoia reproduce --help`.")
+    else:
+        content = experiments.reproduce(given.operands[0], **_grid_keywords(given))
+        show(experiments.reproduction_text(content))
+
+
 def sweep(given: Flags) -> None:
     """Run the trials that a sweep lacks, and print them all."""
     results = experiments.run_sweep(**_grid_keywords(given))

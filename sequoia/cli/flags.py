@@ -31,7 +31,7 @@ class Command:
     function: str
     _: dataclasses.KW_ONLY
     #: What it takes besides flags.
-    operand: Literal["", "NAME", "DIR", "DIR..."] = ""
+    operand: Literal["", "NAME", "[NAME]", "DIR", "DIR..."] = ""
     usage: str = ""
     summary: str
     #: A longer text than `summary`, for its own help.
@@ -242,7 +242,7 @@ def _own_value(command: Command, name: str, words: list[str], text: str) -> Any:
 def _operands(command: Command, words: list[str]) -> list[str]:
     if command.operand == "DIR" and not "".join(words).strip():
         raise UsageError(f"The run folder comes first: {command.synopsis}")
-    if command.operand and not words:
+    if command.operand not in ("", "[NAME]") and not words:
         raise UsageError(
             f"An argument is required: {command.operand.rstrip('.')}, as in `{command.synopsis}`."
         )

@@ -78,6 +78,12 @@ class RLSettingOptions(Options):
         at_least=1,
         at_most=MOST_TASKS,
     )
+    reset_every: int | None = option(
+        None,
+        "Cut off all training episodes after every so many steps, and score them as they stand, as "
+        "some papers' loops do. For native environments. Unset: never.",
+        at_least=1,
+    )
     batch_size: int | None = option(
         None,
         "Parallel environments. Unset: the Method's preference.",

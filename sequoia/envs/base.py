@@ -145,6 +145,8 @@ class EnvRequest:
     clock: TaskClock
     advances_clock: bool = False
     scores: Scores | None = None
+    #: Truncate every episode whenever the clock reaches a multiple of this.
+    reset_every: int | None = None
     num_workers: int | None = None
     timeout: float | None = None
     #: For Gymnasium's: the seed of each row's first reset. Unset: they are spread from `seed`.

@@ -16,19 +16,27 @@ _FLOAT32 = torch.finfo(torch.float32)
 class TrainingCurves(Scores):
     """Sums finished episodes by task, and by the stretch of the schedule that they end in.
 
-    Where tasks are `stepwise`, an episode that spans a switch counts for neither task.
+    Where tasks are `stepwise`, an episode that spans a switch counts for neither task. A given
+    `stretch` divides the schedule's length.
     """
 
-    def __init__(self, schedule: TaskSchedule, clock: TaskClock, *, stepwise: bool) -> None:
+    def __init__(
+        self,
+        schedule: TaskSchedule,
+        clock: TaskClock,
+        *,
+        stepwise: bool,
+        stretch: int | None = None,
+    ) -> None:
         super().__init__()
         self.clock, self.stepwise, self._repeats = clock, stepwise, schedule.cycles > 1
         self.starts = nn.Buffer(torch.tensor(schedule.starts), persistent=False)
         self.nb_tasks, self.total_steps = len(schedule.tasks), schedule.total_steps
         points = max(_CURVE_POINTS_PER_STAGE * len(schedule.starts), _FEWEST_CURVE_POINTS)
-        points = min(points, _MOST_CURVE_POINTS)
+        points = self.total_steps // stretch if stretch else min(points, _MOST_CURVE_POINTS)
         # A tensor, so that runs with other budgets can share compiled code.
-        stretch = torch.tensor([math.ceil(self.total_steps / points)])
-        self.stretch = nn.Buffer(stretch, persistent=False)
+        length = torch.tensor([math.ceil(self.total_steps / points)])
+        self.stretch = nn.Buffer(length, persistent=False)
         self.return_sums = nn.Buffer(torch.zeros(points * self.nb_tasks, dtype=torch.float64))
         # A GPU adds whole numbers by sorting them, in several kernels that cannot be compiled.
         self.episodes = nn.Buffer(torch.zeros(points * self.nb_tasks, dtype=torch.float64))

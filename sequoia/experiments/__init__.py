@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from sequoia.experiments.grid.running import bench
     from sequoia.experiments.loading import evaluate_run, load_method
     from sequoia.experiments.loggers import LoggerMonitor
+    from sequoia.experiments.reproduction import reproduce, reproduction_text
     from sequoia.experiments.run_folder import run_in_folder
     from sequoia.experiments.sweep import run_sweep
     from sequoia.reports.frames import load_curves, load_runs
@@ -34,6 +35,8 @@ __all__ = [
     "load_results",
     "load_runs",
     "make_gifs",
+    "reproduce",
+    "reproduction_text",
     "run_in_folder",
     "run_sweep",
 ]
@@ -56,6 +59,8 @@ __getattr__, __dir__ = lazy_exports(
         "load_results": ".results.results",
         "load_runs": ".reports.frames",
         "make_gifs": "gifs",
+        "reproduce": "reproduction",
+        "reproduction_text": "reproduction",
         "run_in_folder": "run_folder",
         "run_sweep": "sweep",
     },

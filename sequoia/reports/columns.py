@@ -32,7 +32,7 @@ _EXPLANATIONS = {
 }
 LEGEND = " ".join(_EXPLANATIONS.values())
 #: Each metric's heading, where room is short and where it is not.
-_METRICS = {
+METRICS = {
     RANKED_BY: ("Final", "Final performance"),
     "generalization": ("Generalization", "Generalization"),
     "online_performance": ("Online", "Online performance"),
@@ -55,7 +55,7 @@ _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "wall_seconds": ("Time", "{:,.1f} s".format),
 }
 _OF_RANKING = {"beats_next": "P(> next)", "task_iqm": "Task IQM", "task_beats_next": "Task P"}
-COLUMN_NAMES = (*_METRICS, *_COSTS, "rank", "seeds", "mean", "iqm", *_OF_RANKING)
+COLUMN_NAMES = (*METRICS, *_COSTS, "rank", "seeds", "mean", "iqm", *_OF_RANKING)
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,8 @@ class Column:
 def column(board: Board, name: str, *, in_full: bool = False) -> Column:
     """Return one of `COLUMN_NAMES`. With `in_full`, its heading is not cut short."""
     rows, decimals, seeds = board.rows, decimals_for(board), len(board.seeds)
-    if name in _METRICS:
-        return Column(name, _METRICS[name][in_full], _metric_cells(board, name))
+    if name in METRICS:
+        return Column(name, METRICS[name][in_full], _metric_cells(board, name))
     if name in _COSTS:
         heading, write = _COSTS[name]
         return Column(name, heading, [_figure(row.costs.get(name), write) for row in rows])
@@ -113,7 +113,7 @@ def detail_columns(board: Board) -> list[Column]:
     names = ["task_iqm", "task_beats_next"] * (count > 1 and any(row.task_scores for row in rows))
     # Its own trained tasks' scores are what a ranking by held-out ones is read against.
     left_out = (board.ranked_by, *_ONLY_IF_CHOSEN, *[RANKED_BY] * (not is_held_out))
-    names += [x for x in _METRICS if x not in left_out and any(x in row.metrics for row in rows)]
+    names += [x for x in METRICS if x not in left_out and any(x in row.metrics for row in rows)]
     names += [name for name in _COSTS if any(name in row.costs for row in rows)]
     return [method_column(row.label for row in rows), *(column(board, name) for name in names)]
 
@@ -130,7 +130,7 @@ def in_brief(columns: list[Column]) -> list[Column]:
         return replace(cell, interval="", hint=cell.hint or cell.interval)
 
     return [
-        replace(each, cells=list(map(hinted, each.cells))) if each.name in _METRICS else each
+        replace(each, cells=list(map(hinted, each.cells))) if each.name in METRICS else each
         for each in columns
     ]
 

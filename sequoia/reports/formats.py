@@ -42,11 +42,11 @@ def as_terminal_text(standings: Standings) -> str:
     blocks = []
     for board in standings.boards:
         blocks.append(printable(board.title) + "\n" + caption(board))
-        blocks += [_terminal_table(columns) for columns in tables_of(board)]
+        blocks += [terminal_table(columns) for columns in tables_of(board)]
         blocks.append("\n".join(f"* {printable(note)}" for note in board.notes))
     for overall in standings.overalls:
         blocks.append(printable(overall.title) + "\n" + overall_caption(overall))
-        blocks.append(_terminal_table(overall_columns(overall)))
+        blocks.append(terminal_table(overall_columns(overall)))
     blocks.append(LEGEND.replace(". ", ".\n"))
     for heading, lines in closing_sections(standings).items():
         blocks.append("\n".join([f"{heading}:", *(f"* {printable(line)}" for line in lines)]))
@@ -67,7 +67,7 @@ def as_markdown(standings: Standings) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _terminal_table(columns: list[Column]) -> str:
+def terminal_table(columns: list[Column]) -> str:
     text = io.StringIO()
     # So wide that no figure is ever cut.
     Console(

@@ -45,6 +45,7 @@ class NativeEnv(ScoredEnv):
         shows_labels: bool = False,
         clock: TaskClock | None = None,
         scores: Scores | None = None,
+        reset_every: int | None = None,
     ) -> None:
         super().__init__(
             observation_space_of(observation_space, len(tasks.table) if shows_labels else None),
@@ -55,7 +56,7 @@ class NativeEnv(ScoredEnv):
             clock=clock,
             scores=scores,
         )
-        self.tasks, self.shows_labels = tasks, shows_labels
+        self.tasks, self.shows_labels, self._reset_every = tasks, shows_labels, reset_every
         self.random = RandomStream(seed, device)
         self.done = nn.Buffer(torch.zeros(num_envs, dtype=torch.bool))
         self.overflowed = nn.Buffer(torch.zeros(num_envs, dtype=torch.bool))
@@ -86,6 +87,10 @@ class NativeEnv(ScoredEnv):
 
             # As in Gymnasium, a last step can be both terminated and truncated.
             truncated = self.episode_lengths >= self._limits() - 1
+            if self._reset_every and self.clock is not None:
+                truncated = truncated | (
+                    (self.clock.steps + self.num_envs) % self._reset_every == 0
+                )
             self.done.copy_(terminated | truncated)
             self._count_step(labels, reward, self.done)
             final_x, truncated = self._x(state, task), self._cut_short(truncated)

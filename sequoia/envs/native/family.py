@@ -135,6 +135,7 @@ class NativeFamily(EnvFamily):
             "shows_labels": request.shows_labels,
             "clock": request.clock if request.advances_clock else None,
             "scores": request.scores,
+            "reset_every": request.reset_every,
         }
         if len(self._members) == 1:
             return BatchedEnv(self._members[0], _task_source(request), **options)

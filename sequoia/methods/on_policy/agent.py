@@ -16,6 +16,7 @@ from sequoia.methods.networks.normalizers import RewardNormalizer
 from sequoia.methods.networks.policy import Samples
 from sequoia.methods.strategies.learner import Forgetful
 
+REWARD_SCALE_HELP = "What the rewards to learn from are multiplied by."
 HORIZON_HELP = "Steps of each environment in a rollout."
 EPOCHS_HELP = "Passes over each rollout."
 MINIBATCHES_HELP = "Gradient steps in each pass."

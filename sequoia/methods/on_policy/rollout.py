@@ -80,10 +80,11 @@ class Rollout(Stepper):
     def learned_rewards(self) -> Tensor:
         """Return the rewards to learn from. Any normaliser takes them in, so call it once."""
         outcomes, normalizer = self.outcomes, self.agent.reward_normalizer
-        if normalizer is None:
-            return outcomes.rewards
-        parts = outcomes.rewards, outcomes.reward_sums, outcomes.terminated
-        return normalizer.moments.step_by_step(*parts)
+        rewards, scale = outcomes.rewards, self.agent.hparams.reward_scale
+        if normalizer is not None:
+            parts = rewards, outcomes.reward_sums, outcomes.terminated
+            rewards = normalizer.moments.step_by_step(*parts)
+        return rewards if scale == 1 else scale * rewards
 
     @torch.no_grad()
     def act(self, observations: Observations) -> Tensor:

@@ -31,6 +31,13 @@ class PPOHParams(shared.AgentOptions):
     gae_lambda: float = option(
         0.95, "The decay of the advantage estimate.", at_least=0, at_most=1, search=Range(0.8, 1)
     )
+    value_lambda: float | None = option(
+        None,
+        "The same for the critic's targets: 1 gives Monte Carlo returns. Unset: gae_lambda.",
+        at_least=0,
+        at_most=1,
+    )
+    reward_scale: float = option(1.0, on_policy.REWARD_SCALE_HELP, above=0)
     max_grad_norm: float = option(0.5, shared.GRAD_NORM_HELP, above=0)
     normalize_rewards: bool = option(True, shared.SCALE_REWARDS_HELP)
     memory: int = option(0, shared.MEMORY_HELP, at_least=0, at_most=4096)

@@ -1,5 +1,7 @@
 """PPO's advantages and gradient step."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -47,17 +49,14 @@ class Iteration(OnPolicyIteration):
             return self.agent.model.value(rows, labels).view_as(outcomes.rewards)
 
         values = values_of((*decisions.inputs, *decisions.carries[1:]))
-        advantages = generalized_advantages(
-            self.rollout.learned_rewards(),
-            values,
-            values_of(outcomes.next_inputs),
-            outcomes.terminated,
-            outcomes.truncated,
-            gamma=self.hparams.gamma,
-            gae_lambda=self.hparams.gae_lambda,
-        )
+        rewards, hparams = self.rollout.learned_rewards(), self.hparams
+        parts = values_of(outcomes.next_inputs), outcomes.terminated, outcomes.truncated
+        estimate = partial(generalized_advantages, rewards, values, *parts, gamma=hparams.gamma)
+        advantages = errors = estimate(gae_lambda=hparams.gae_lambda)
+        if hparams.value_lambda is not None:
+            errors = estimate(gae_lambda=hparams.value_lambda)
         self.advantages.copy_(advantages.flatten())
-        self.returns.copy_((advantages + values).flatten())
+        self.returns.copy_((errors + values).flatten())
         self.shuffle()
 
     @training_mode()
@@ -75,9 +74,8 @@ class Iteration(OnPolicyIteration):
         critic_loss = value_loss(values, returns)
         entropy = policy.entropy().mean()
         total_loss = policy_loss + self.hparams.vf_coef * critic_loss - ent_coef * entropy
-        step_terms = self.descend(
-            total_loss, batch, policy_loss, advantages=advantages, returns=returns
-        )
+        actors = policy_loss - ent_coef * entropy if len(self.agent.strategies) else None
+        step_terms = self.descend(total_loss, batch, actors, advantages=advantages, returns=returns)
 
         with torch.no_grad():
             approx_kl = (ratios - 1 - log_ratios).mean()

@@ -44,7 +44,7 @@ class PQNHParams(shared.AgentOptions):
     q_lambda: float = option(
         0.95, "The decay of the return's trace.", at_least=0, at_most=1, search=Range(0.3, 1)
     )
-    reward_scale: float = option(0.1, "What the rewards to learn from are multiplied by.", above=0)
+    reward_scale: float = option(0.1, on_policy.REWARD_SCALE_HELP, above=0)
     normalize_rewards: bool = option(False, shared.SCALE_REWARDS_HELP)
     max_grad_norm: float = option(10.0, shared.GRAD_NORM_HELP, above=0)
     hidden: tuple[int, ...] = option((256, 256), shared.HIDDEN_HELP, at_least=1, at_most=2**16)

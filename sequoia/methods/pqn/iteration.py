@@ -66,7 +66,7 @@ class Iteration(OnPolicyIteration):
     def prepare_update(self) -> None:
         outcomes, hparams = self.rollout.outcomes, self.hparams
         returns = q_lambda_returns(
-            hparams.reward_scale * self.rollout.learned_rewards(),
+            self.rollout.learned_rewards(),
             self.rollout.next_values,
             outcomes.terminated,
             outcomes.truncated,

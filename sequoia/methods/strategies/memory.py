@@ -97,10 +97,11 @@ class Consolidating(Periodic):
     recent: RecentSamples
 
     def consolidate(self, samples: Samples) -> None:
+        """Record what to protect from now on, given `samples` of the recent observations."""
         raise NotImplementedError
 
     def keep_recent(self, option: str) -> None:
-        """Make room for as many samples as an option says."""
+        """Make room for as many samples as the option that is named `option` says."""
         capacity = getattr(self.hparams, option)
         self.recent = RecentSamples(self.learner.example, capacity, f"{self.get_name()}.{option}")
 

@@ -29,10 +29,12 @@ class Periodic(Strategy):
     usual_interval: ClassVar[int] = USUAL_INTERVAL
 
     def act(self) -> None:
+        """Do what is due at a boundary, or at a tick of the clock."""
         raise NotImplementedError
 
     @property
     def follows_boundaries(self) -> bool:
+        """Whether it acts between announced tasks, and so has no clock."""
         return self.hparams.interval is None and self.learner.setting.assumptions.fits_each_task
 
     @property

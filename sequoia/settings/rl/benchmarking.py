@@ -123,6 +123,7 @@ def record_of(
         "score": setting.family.score == benchmark.score,
         "valid_steps_per_task": valid_steps == steps * DEFAULT_VALID_PERCENT // 100,
         "test_episodes_per_task": setting.test_episodes_per_task == TEST_EPISODES,
+        "reset_every": setting.reset_every is None,
         "max_episode_steps": limit == benchmark.max_episode_steps,
     }
     modified = [name for name, kept in is_kept.items() if not kept]

@@ -74,6 +74,8 @@ def plan_run(setting: RLSetting, method: Method) -> Plan:
         stretches = list(zip(schedule.labels, schedule.starts, schedule.spans, strict=True))
     valid_per_fit = valid_steps * stages // len(stretches)
     _check_budgets(setting, batch_size, valid_per_fit)
+    if setting.reset_every and setting.reset_every % batch_size:
+        raise UsageError(f"reset_every must be a multiple of the batch size, {batch_size:,}.")
     every = setting.full_test_every or getattr(setting.benchmark, "full_test_every", 1)
     phases = tuple(
         Phase(
@@ -254,4 +256,5 @@ def view_of(
 def curves_of(plan: Plan, clock: TaskClock) -> TrainingCurves:
     """Return empty training curves for a plan's tasks."""
     stepwise = plan.setting.assumptions.task_change == "stepwise"
-    return TrainingCurves(plan.setting.schedule, clock, stepwise=stepwise)
+    schedule, stretch = plan.setting.schedule, plan.setting.reset_every
+    return TrainingCurves(schedule, clock, stepwise=stepwise, stretch=stretch)

@@ -11,6 +11,7 @@ from sequoia.config.extras import versions_of
 from sequoia.config.options import as_json
 from sequoia.core.batches import Observations
 from sequoia.core.devices import describe_hardware, describe_versions
+from sequoia.core.errors import UsageError
 from sequoia.core.method import Method
 from sequoia.core.streams import Streams
 from sequoia.envs import EnvDataset, GymDataLoader
@@ -63,7 +64,8 @@ class RLScenario:
     ) -> SettingView:
         plan, family = self._plan, self._family
         train, valid, test = (request_of(plan, x, self._clock) for x in ("train", "valid", "test"))
-        self._train = family.make(replace(train, advances_clock=True, scores=self._curves))
+        train = replace(train, scores=self._curves, reset_every=plan.setting.reset_every)
+        self._train = family.make(replace(train, advances_clock=True))
         at_end.callback(self._train.close)
         self._valid = family.make(valid)
         at_end.callback(self._valid.close)
@@ -206,6 +208,8 @@ class RLScenario:
         return None if is_drawn else self._plan.setting.schedule.task_at(int(self._clock.steps))
 
     def _split(self, given: object) -> Shards:
+        if self._plan.setting.reset_every:
+            raise UsageError("reset_every cuts all environments at once, so they cannot be split.")
         count = read_shard_count(given, self._plan.batch_size, self._shards)
         if self._shards is None:
             self._shards = Shards(self._plan, self._ledger, count)

@@ -23,6 +23,7 @@ from sequoia.core.method import Method
 from sequoia.core.nested import merged
 from sequoia.core.seeding import derive_seed
 from sequoia.envs.base import EnvFamily, TaskChange
+from sequoia.envs.native.family import NativeFamily
 from sequoia.envs.registry import family_of, read_dataset, read_dataset_kwargs
 from sequoia.envs.tasks import TaskSchedule, split_schedule
 from sequoia.results import Results
@@ -36,6 +37,8 @@ from sequoia.settings.progress import with_notebook_progress
 from sequoia.settings.rl.orders import order_of, read_task_order, reordered
 from sequoia.settings.rl.plan import plan_run
 from sequoia.settings.rl.scenario import RLScenario
+
+_MOST_CURVE_CELLS = 10**7
 
 
 class RLSetting(RLSettingOptions, Setting):
@@ -74,6 +77,8 @@ class RLSetting(RLSettingOptions, Setting):
             check_range(f"{name} * test_episodes_per_task", test_rows, at_most=MOST_ROWS)
         if self.eval_every is not None:
             self._check_eval_every(self.eval_every)
+        if self.reset_every is not None:
+            self._check_reset_every(self.reset_every)
 
     def apply(self, method: Method, *, monitors: Iterable[Monitor] = ()) -> Results:
         """Train and test `method`, and return what was measured.
@@ -223,3 +228,12 @@ class RLSetting(RLSettingOptions, Setting):
                 f"eval_every is {steps:,}, which makes {total // steps:,} tests in {total:,} "
                 f"steps. The most is {MOST_PERIODIC_TESTS:,}."
             )
+
+    def _check_reset_every(self, steps: int) -> None:
+        schedule = self.schedule
+        if not isinstance(self.family, NativeFamily):
+            raise UsageError(f"reset_every needs a native environment, unlike {self.family.name}.")
+        if odd := [span for span in schedule.spans if span % steps]:
+            raise UsageError(f"reset_every is {steps:,}, which does not divide {odd[0]:,} steps.")
+        cells = schedule.total_steps // steps * len(schedule.tasks)
+        check_range("nb_tasks * all steps / reset_every", cells, at_most=_MOST_CURVE_CELLS)
