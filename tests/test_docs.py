@@ -15,7 +15,7 @@ from sequoia.methods import loss
 from sequoia.methods.registry import METHODS
 from sequoia.methods.strategies.strategy import STRATEGIES
 from sequoia.settings import Benchmark
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from tests.helpers import ROOT
 from tests.thinning import slow_except
 

@@ -17,7 +17,7 @@ from sequoia.methods import SAC, PolicyHead, RandomMethod
 from sequoia.methods.registry import METHODS
 from sequoia.methods.strategies.strategy import STRATEGIES
 from sequoia.settings import IncrementalRLSetting, RLSetting
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from tests.helpers import ROOT
 
 CLASSES = {

@@ -27,9 +27,8 @@ from sequoia.experiments.certificates import certificate_text
 from sequoia.experiments.config_files import choose_method
 from sequoia.methods.registry import METHODS, Registry
 from sequoia.methods.strategies.strategy import STRATEGIES, Strategy
-from sequoia.settings import RLSetting
 from sequoia.settings.benchmarks import Benchmark, benchmark_names, read_benchmark
-from sequoia.settings.rl.tree import SETTINGS
+from sequoia.settings.tree import SETTINGS, AnySetting
 
 
 def list_command(_: flags.Flags) -> None:
@@ -99,7 +98,7 @@ def describe(name: str) -> None:
             _describe_strategy(strategy)
 
 
-def _describe_setting(setting: type[RLSetting]) -> None:
+def _describe_setting(setting: type[AnySetting]) -> None:
     methods = [name for name in METHODS.names() if _applies(name, setting)]
     show(f"{setting.name} ({setting.__name__})\n{_headline(setting)}\n")
     show(f"Parents: {', '.join(parent.__name__ for parent in setting.__bases__)}")
@@ -244,7 +243,7 @@ def _headline_in(registry: Registry[Any], name: str) -> str:
     return _headline(found) + needs
 
 
-def _applies(name: str, setting: type[RLSetting]) -> bool:
+def _applies(name: str, setting: type[AnySetting]) -> bool:
     try:
         return METHODS.find(name).is_applicable(setting)
     except UsageError:

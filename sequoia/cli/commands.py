@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from sequoia.cli.flags import Command
-from sequoia.config.options import Options, option, option_names
-from sequoia.config.setting_options import RLSettingOptions
+from sequoia.config.options import Options, option
+from sequoia.config.setting_options import SETTING_OPTION_NAMES
 from sequoia.experiments.grid.options import (
     BOARD_SEEDS,
     CERTIFY_OPTIONS,
+    REPRODUCE_OPTIONS,
     SETTING_OPTIONS,
     WorkerOptions,
 )
@@ -252,7 +253,7 @@ the published ones, with the known differences of protocol, and write DIR/reprod
 The same command later runs only what is missing. With no name, list the tables.""",
         epilog="For example:\n\n  sequoia reproduce c-chain-cartpole --output runs/c_chain",
         options=ReproduceOptions,
-        setting_options=CERTIFY_OPTIONS,
+        setting_options=REPRODUCE_OPTIONS,
     ),
     Command(
         "sweep",
@@ -306,7 +307,7 @@ Flags override files. For example:
   sequoia --setting incremental_rl --method ppo --dataset CartPole-v1 --nb_tasks 5""",
     options=RunOptions,
     required=("method", "setting"),
-    setting_options=option_names(RLSettingOptions),
+    setting_options=SETTING_OPTION_NAMES,
     subcommands=_COMMANDS,
 )
 COMMANDS = {"run": RUN} | {each.name: each for each in _COMMANDS}

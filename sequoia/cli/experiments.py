@@ -101,8 +101,9 @@ def evaluate(given: Flags) -> None:
         rows += [*(f"held out {task}" for task in range(count)), "mean held out"]
     for row, *scores in zip(rows, *columns.values(), strict=True):
         show(f"{row:<18}" + "".join(f"{score:z12.{decimals}f}" for score in scores))
-    episodes = len(tested.test_returns[0])
-    show(f"\nEpisodes for each task: {episodes:,}. Seed: {tested.seed}.")
+    size = f"Episodes for each task: {len(tested.test_returns[0]):,}"
+    size = f"Test examples: {tested.env_steps:,}" if tested.score == "accuracy" else size
+    show(f"\n{size}. Seed: {tested.seed}.")
 
 
 def _with_means(*groups: list[float]) -> list[float]:

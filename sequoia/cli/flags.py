@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 from sequoia.config.converter import annotations_of
 from sequoia.config.names import fold, resolve_name
 from sequoia.config.options import Options, option_names, read_option
-from sequoia.config.setting_options import RLSettingOptions
+from sequoia.config.setting_options import RLSettingOptions, SLSettingOptions
 from sequoia.core.errors import UsageError, shown
 
 if TYPE_CHECKING:
@@ -148,6 +148,8 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument("-h", "--help", action="store_true", help="Show this help.")
         self.add_flags(command.name or "run", command.options, option_names(command.options))
         self.add_flags("setting", RLSettingOptions, command.setting_options)
+        supervised = {*command.setting_options} - {*option_names(RLSettingOptions)}
+        self.add_flags("supervised setting", SLSettingOptions, supervised)
 
     def add_flags(self, title: str, options: type, names: Collection[str], start: str = "") -> None:
         """Add a flag for each of the options that are named."""

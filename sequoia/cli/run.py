@@ -17,8 +17,8 @@ from sequoia.experiments.config_files import choose_setting
 from sequoia.experiments.run_folder import run_in_folder
 from sequoia.parallel.signals import Interrupted
 from sequoia.results.results import RESULTS
+from sequoia.settings.plan import plan_run
 from sequoia.settings.progress import ProgressDisplay
-from sequoia.settings.rl.plan import plan_run
 
 
 def run(given: Flags) -> None:

@@ -21,6 +21,7 @@ _DIGITS_AS_LETTERS = str.maketrans("01", "ol")
 LATER_NAMES = (
     *("pqn", "si", "prognet", "hat", "progress_compress"),
     *("cbp", "parseval", "trac", "c_chain", "upgd", "weight_clip"),
+    *("classifier", "lwf", "der", "er_ace"),
 )
 
 

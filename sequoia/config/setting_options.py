@@ -1,13 +1,14 @@
-"""The fields of every RL Setting, apart from it so that `--help` can list them without torch."""
+"""The fields of the Settings, apart from them so that `--help` can list them without torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sequoia.config.options import Options, option
+from sequoia.config.options import Options, option, option_names
 
 Backend = Literal["auto", "eager", "compile", "graph", "recorded"]
 Score = Literal["return", "success"]
 
+DEFAULT_BLUR = 0.1
 DEFAULT_DATASET = "CartPole-v1"
 DEFAULT_NB_TASKS = 5
 DEFAULT_STEPS_PER_TASK = 100_000
@@ -28,7 +29,8 @@ class RLSettingOptions(Options):
     dataset: Any = option(
         None,
         "A Gymnasium id or a factory's package.module:name, or one for each task. `sequoia list` "
-        f"names the native ones and suites. Unset: the benchmark's, or {DEFAULT_DATASET}.",
+        f"names the native ones and suites. Unset: the benchmark's, or {DEFAULT_DATASET}. For a "
+        "supervised Setting: mnist, fashion_mnist, cifar10 or cifar100.",
     )
     dataset_kwargs: Any = option(
         None,
@@ -121,3 +123,64 @@ class RLSettingOptions(Options):
     backend: Backend = option(
         "auto", "How captured functions run: auto, eager, compile, graph or recorded."
     )
+
+
+def _as_in_rl(name: str) -> Any:
+    shared = RLSettingOptions.__dataclass_fields__[name]
+    return field(default=shared.default, metadata=shared.metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SLSettingOptions(Options):
+    """The options of a supervised Setting."""
+
+    dataset: Any = option(
+        "mnist",
+        "mnist, fashion_mnist, cifar10 or cifar100; in Python, also a (train, test) pair of torch "
+        "Datasets.",
+    )
+    data_dir: str | None = option(
+        None,
+        "The folder that has the data's files, or gets them by a download. "
+        "Unset: SEQUOIA_DATA_DIR, or ~/.cache/sequoia/data.",
+    )
+    task_kind: Literal["split", "permuted"] = option(
+        "split", "split gives each task some classes, and permuted its own order of the pixels."
+    )
+    nb_tasks: int | None = option(
+        None,
+        f"The number of tasks. Unset: as increment gives, or at most {DEFAULT_NB_TASKS}.",
+        at_least=1,
+        at_most=MOST_TASKS,
+    )
+    increment: int | None = option(
+        None, "The classes of each split task. Unset: an equal share of all.", at_least=1
+    )
+    class_order: Any = option(
+        None,
+        "The classes in the order that tasks take them, as in '[8, 9, 0, 1]', or shuffled by the "
+        "seed. Unset: from 0.",
+    )
+    epochs_per_task: int = option(1, "Passes over each task's examples.", at_least=1, at_most=10**4)
+    blur: float | None = option(
+        None,
+        "For continual_sl: the deviation of an example from its place in the stream, as a share of "
+        f"a task. Unset: {DEFAULT_BLUR}.",
+        at_least=0,
+        at_most=100,
+    )
+    score: Literal["accuracy"] = option("accuracy", "What a test scores.")
+    eval_every: int | None = _as_in_rl("eval_every")
+    full_test_every: int | None = _as_in_rl("full_test_every")
+    batch_size: int | None = option(
+        None, "Examples in a batch. Unset: the Method's preference.", at_least=1, at_most=2**16
+    )
+    seed: int = _as_in_rl("seed")
+    device: str = _as_in_rl("device")
+    backend: Backend = _as_in_rl("backend")
+
+
+#: Those of both branches.
+SETTING_OPTION_NAMES = list(
+    dict.fromkeys([*option_names(RLSettingOptions), *option_names(SLSettingOptions)])
+)

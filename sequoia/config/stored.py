@@ -25,7 +25,7 @@ _Keys = tuple[str, ...]
 WHERE_RUNNERS_RUN = ("ray_address", "runner_cpus", "runner_timeout")
 # A class that was pickled for a worker has its own copy of `MISSING`.
 _UNSET = type(dataclasses.MISSING)
-_ID_OR_PATH = r"\S+-v\d+|(?!__main__:)[\w.]+:[\w.]+"
+_ID_OR_PATH = r"(fashion_)?mnist|cifar100?|\S+-v\d+|(?!__main__:)[\w.]+:[\w.]+"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -94,7 +94,7 @@ class EnvDataset(IterableDataset[Observations]):
 
     def __iter__(self) -> Iterator[Observations]:
         self._refuse_if_used_up()
-        while self._budget.allows(self.num_envs) and self._has_episodes_left:
+        while self._budget.allows(self._next_rows) and self._has_episodes_left:
             self._budget.listener.before_turn()
             spent = self._budget.total_spent
             yield self.observe()
@@ -181,7 +181,7 @@ class EnvDataset(IterableDataset[Observations]):
         self._require_episodes()
         checked = self._checked(actions)
         self._begin()
-        charge(self._budget.spend, self.num_envs)
+        charge(self._budget.spend, self._next_rows)
         return checked
 
     def _after_step(self, step: Step) -> Step:
@@ -250,6 +250,13 @@ class EnvDataset(IterableDataset[Observations]):
             self._latest = replace(self._latest, done=vars(last)["done"])
 
     @property
+    def _next_rows(self) -> int:
+        return self.num_envs
+
+    def _batches_in(self, steps: int) -> int:
+        return steps // self.num_envs
+
+    @property
     def _has_episodes_left(self) -> bool:
         return self._max_episodes is None or self._episodes < self._max_episodes
 
@@ -268,7 +275,7 @@ class EnvDataset(IterableDataset[Observations]):
     def _refuse_if_used_up(self) -> None:
         if self._budget.spent:
             self._require_episodes()
-            self._budget.require(self.num_envs)
+            self._budget.require(self._next_rows)
 
 
 class SettingDataset(EnvDataset):

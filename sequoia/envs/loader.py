@@ -89,7 +89,7 @@ class GymDataLoader(EnvOrVector, DataLoader[Observations]):
 
     def __len__(self) -> int:
         """Return the batches that the limit on steps leaves."""
-        return self.steps_left // self.num_envs
+        return self.dataset._batches_in(self.steps_left)
 
     def __iter__(self) -> Iterator[Observations]:  # type: ignore[override]
         return iter(self.dataset)

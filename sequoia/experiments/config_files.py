@@ -15,18 +15,17 @@ from sequoia.core.method import Method
 from sequoia.methods.learner_method import LearnerMethod
 from sequoia.methods.registry import METHODS
 from sequoia.methods.strategies.strategy import STRATEGIES, Strategy
-from sequoia.settings import RLSetting
-from sequoia.settings.rl.tree import SETTINGS
+from sequoia.settings.tree import SETTINGS, AnySetting
 
 
 @dataclass(frozen=True)
 class SettingChoice:
     """A Setting's class, and the options that its file gave."""
 
-    setting_class: type[RLSetting]
+    setting_class: type[AnySetting]
     options: dict[str, Any]
 
-    def build(self, overrides: Mapping[str, Any]) -> RLSetting:
+    def build(self, overrides: Mapping[str, Any]) -> AnySetting:
         return self.setting_class(**{**self.options, **overrides})
 
 

@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from sequoia.config.values import check_range, read_int
-from sequoia.core.errors import RunError
+from sequoia.core.errors import RunError, UsageError
 from sequoia.core.files import explaining_failure, write_atomically
 from sequoia.core.method import Method
 from sequoia.core.seeding import derive_seed, seeded_globals
@@ -22,9 +22,10 @@ from sequoia.envs.pictures import Shot, step_seconds, take_shots
 from sequoia.envs.scores import FirstEpisodes
 from sequoia.experiments.loading import load_trained, read_seed
 from sequoia.settings import RLSetting
+from sequoia.settings.plan import Plan
 from sequoia.settings.rl.evaluation import Round, play
 from sequoia.settings.rl.held_out_tests import HeldOutTests
-from sequoia.settings.rl.plan import Plan, request_of
+from sequoia.settings.rl.plan import request_of
 
 MOST_TILES, MOST_FRAMES = 25, 128
 _COLUMNS, _LABEL_HEIGHT, _GAP = 5, 20, 4
@@ -65,6 +66,7 @@ def film(
     latest_label: int | None = None,
 ) -> list[Path]:
     """Write the GIFs of a Method that is ready to act. Unset, `latest_label` is the last one."""
+    _refuse_examples(plan)
     count, folder = len(plan.setting.schedule.tasks), Path(os.path.expanduser(output))
     chosen = sorted({read_int("A task", each) for each in tasks or range(count)})
     for task in chosen:
@@ -102,12 +104,18 @@ def _pages(tasks: list[int]) -> list[list[int]]:
 
 def check_filmable(plan: Plan) -> None:
     """Raise, before any training, the `UsageError` of an environment that cannot be drawn."""
+    _refuse_examples(plan)
     dataset, request = plan.setting.resolved_dataset, _request(plan, None)
     count = len(dataset) if isinstance(dataset, tuple) else 1
     with closing(plan.setting.family.make(replace(request, num_envs=count))) as env:
         env.assign_tasks(torch.arange(count))
         env.reset()
         take_shots(env, list(request.schedule.tasks[:count]), _TILE)
+
+
+def _refuse_examples(plan: Plan) -> None:
+    if plan.setting.assumptions.supervised:
+        raise UsageError(f"{plan.setting.name} has no episodes to film.")
 
 
 def _request(plan: Plan, seed: int | None) -> EnvRequest:

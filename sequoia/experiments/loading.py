@@ -1,7 +1,7 @@
 """The trained Method of a run folder: loading it, and testing it again."""
 
 import os
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -22,11 +22,14 @@ from sequoia.experiments.rebuilding import rebuild_method, rebuild_setting
 from sequoia.results.fingerprints import names_text
 from sequoia.results.reading import read_fingerprints
 from sequoia.results.results import CONFIG, RESULTS
-from sequoia.settings import RLSetting
+from sequoia.settings import SettingView
+from sequoia.settings.plan import Plan, plan_run, view_of
 from sequoia.settings.resuming import load_method_state
 from sequoia.settings.rl.evaluation import Evaluator
 from sequoia.settings.rl.held_out_tests import HeldOutTests
-from sequoia.settings.rl.plan import Plan, plan_run, request_of, view_of
+from sequoia.settings.rl.plan import request_of
+from sequoia.settings.sl.scenario import SLScenario
+from sequoia.settings.tree import AnySetting
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Evaluation:
     test_returns: list[list[float]] = field(repr=False)
     seed: int
     env_steps: int
-    #: What an episode scores: its `return`, or `success`.
+    #: What an episode scores: its `return`, `success` or `accuracy`.
     score: str = "return"
     #: The number of each task of `test_returns`, as in Results.
     task_order: list[int] = field(default_factory=list, repr=False)
@@ -73,7 +76,7 @@ class Trained:
 def load_method(
     folder: str | Path,
     *,
-    setting: RLSetting | None = None,
+    setting: AnySetting | None = None,
     method: Method | str | None = None,
     device: str | None = None,
 ) -> Method:
@@ -94,7 +97,7 @@ def evaluate_run(
     *,
     seed: int | None = None,
     test_episodes_per_task: int | None = None,
-    setting: RLSetting | None = None,
+    setting: AnySetting | None = None,
     method: Method | str | None = None,
     device: str | None = None,
 ) -> Evaluation:
@@ -107,6 +110,25 @@ def evaluate_run(
         setting, method, device: As for `load_method`.
     """
     trained = load_trained(folder, setting, method, device)
+    plan = trained.plan
+    if plan.setting.assumptions.supervised:
+        return _evaluate_supervised(trained, seed, test_episodes_per_task)
+    return _evaluate_episodes(trained, seed, test_episodes_per_task)
+
+
+def _evaluate_supervised(trained: Trained, seed: int | None, episodes: int | None) -> Evaluation:
+    if episodes is not None:
+        raise UsageError("A supervised test covers the whole test set, and has no episodes to set.")
+    scenario = SLScenario(trained.plan, trained.method)
+    scenario.open(ExitStack(), _ignore, _ignore)
+    scenario.seed = read_seed(trained.plan, seed)
+    accuracies, steps = scenario.test(None)
+    return Evaluation(accuracies, scenario.seed, steps, "accuracy", list(scenario.task_order))
+
+
+def _evaluate_episodes(
+    trained: Trained, seed: int | None, test_episodes_per_task: int | None
+) -> Evaluation:
     plan, setting = trained.plan, trained.plan.setting
     if test_episodes_per_task is not None:
         setting = replace(setting, test_episodes_per_task=test_episodes_per_task)
@@ -131,7 +153,7 @@ def read_seed(plan: Plan, seed: object) -> int:
 
 
 def load_trained(
-    folder: str | Path, setting: RLSetting | None, method: Method | str | None, device: str | None
+    folder: str | Path, setting: AnySetting | None, method: Method | str | None, device: str | None
 ) -> Trained:
     """Rebuild a run's Setting and Method, configure the Method, and load its state."""
     path = Path(os.path.expanduser(folder))
@@ -148,17 +170,22 @@ def load_trained(
     plan = plan_run(setting, loaded)
     if edited := plan.fingerprints.edited(read_fingerprints(saved), "method"):
         warn(f"The Method's code has been edited since the run, in {names_text(edited)}.")
-    request = replace(request_of(plan, "train", TaskClock()), num_envs=1, num_workers=0)
     with seeded_globals(derive_seed(setting.seed, "globals"), plan.device):
-        with closing(setting.family.make(request)) as env:
-            view = view_of(plan, env, Capturer("eager", plan.device), _ignore, _ignore)
-        loaded.configure(view)
+        loaded.configure(_view_for_loading(plan, loaded))
         state = saved["method"]
         if plan.device.type != trained_on.type:
             state = _with_own_generators(state, loaded.state_dict())
         load_method_state(loaded, state)
     latest_label = setting.schedule.task_at(plan.phases[saved["fit"]].end - 1)
     return Trained(plan, loaded, _capturer_of_tests(saved, plan.device), latest_label)
+
+
+def _view_for_loading(plan: Plan, method: Method) -> SettingView:
+    if plan.setting.assumptions.supervised:
+        return replace(SLScenario(plan, method).open(ExitStack(), _ignore, _ignore), at_end=None)
+    request = replace(request_of(plan, "train", TaskClock()), num_envs=1, num_workers=0)
+    with closing(plan.setting.family.make(request)) as env:
+        return view_of(plan, env, Capturer("eager", plan.device), _ignore, _ignore)
 
 
 def _capturer_of_tests(saved: dict[str, Any], device: torch.device) -> Capturer:

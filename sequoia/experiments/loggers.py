@@ -15,7 +15,7 @@ from sequoia.core.terminal import as_rank_zero, lossy_streams
 from sequoia.results import Results
 from sequoia.results.records import by_number
 from sequoia.settings.monitor import History, Monitor
-from sequoia.settings.rl.orders import order_of
+from sequoia.settings.orders import order_of
 
 
 class LoggerMonitor(Monitor):

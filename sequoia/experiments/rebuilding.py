@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import asdict, is_dataclass
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -17,23 +18,30 @@ from sequoia.core.errors import UsageError, shown, warn
 from sequoia.core.method import Method
 from sequoia.envs.gymnasium.factories import factory_named
 from sequoia.envs.registry import native_of
+from sequoia.envs.supervised.published import PUBLISHED, data_folder
 from sequoia.experiments.config_files import MethodChoice, choose_method
 from sequoia.methods.options import OptimizerOptions, is_path
 from sequoia.results.fingerprints import CALLABLE_OPTIONS, Fingerprints, names_text
 from sequoia.results.reading import read_fingerprints
-from sequoia.settings import RLSetting
+from sequoia.settings import RLSetting, SLSetting
 from sequoia.settings.held_out import datasets_in, read_test_tasks
+from sequoia.settings.plan import Plan
 from sequoia.settings.rl.fingerprints import fingerprints_of
-from sequoia.settings.rl.plan import Plan
-from sequoia.settings.rl.tree import SETTINGS
+from sequoia.settings.tree import SETTINGS, AnySetting
 
 
 def recipe_of(plan: Plan) -> dict[str, Any]:
     """Return what `rebuild_setting` needs beside the config. It then needs no benchmark."""
-    setting = plan.setting
+    setting, fingerprints = plan.setting, asdict(plan.fingerprints)
+    if isinstance(setting, SLSetting):
+        own = {
+            "tasks": list(setting.schedule.tasks),
+            "data_dir": str(data_folder(setting.data_dir)),
+        }
+        return {"fingerprints": fingerprints, **own}
     tasks, test_tasks = setting.listed_tasks, setting.resolved_test_tasks
     return {
-        "fingerprints": asdict(plan.fingerprints),
+        "fingerprints": fingerprints,
         "tasks": as_json(tasks),
         "test_tasks": as_json(test_tasks),
         "is_data": is_plain(
@@ -43,16 +51,21 @@ def recipe_of(plan: Plan) -> dict[str, Any]:
 
 
 def rebuild_setting(
-    config: dict[str, Any], recipe: dict[str, Any], given: RLSetting | None, device: str
-) -> RLSetting:
+    config: dict[str, Any], recipe: dict[str, Any], given: AnySetting | None, device: str
+) -> AnySetting:
     """Return the Setting, with no benchmark. `given` supplies the parts that are code."""
     options = dict(config["setting"])
     name, dataset, tasks = options.pop("name"), options["dataset"], recipe["tasks"]
     test_tasks = recipe.get("test_tasks", [])
     if given is not None:
-        if not isinstance(given, RLSetting):
+        if not isinstance(given, AnySetting):
             raise UsageError(f"setting must be an instance of a Setting, not {shown(given)}.")
         _check_same("Setting", name, given.name)
+    if "data_dir" in recipe or isinstance(given, SLSetting):
+        return _rebuild_supervised(
+            name, options | {"device": device, "backend": "eager"}, recipe, given
+        )
+    if given is not None:
         _check_same("dataset", dataset, as_json(given.resolved_dataset))
         _check_same("tasks", tasks, as_json(given.listed_tasks))
         _check_same("test_tasks", test_tasks, as_json(given.resolved_test_tasks))
@@ -78,8 +91,27 @@ def rebuild_setting(
     options["test_tasks"] = test_tasks or None
     # Nothing is trained or validated again.
     options |= {"valid_steps_per_task": None, "device": device, "backend": "eager"}
-    setting = (SETTINGS[name] if given is None else type(given))(**options)
+    setting: Any = (SETTINGS[name] if given is None else type(given))(**options)
     _check_same_problem(setting, read_fingerprints(recipe))
+    return setting
+
+
+def _rebuild_supervised(
+    name: str, options: dict[str, Any], recipe: dict[str, Any], given: Any
+) -> SLSetting:
+    if given is not None:
+        options |= {"dataset": given.dataset, "data_dir": given.data_dir}
+    elif name not in SETTINGS or options["dataset"] not in PUBLISHED:
+        raise UsageError(
+            f"This run of {name} on {options['dataset']} has a Setting or data made in Python, "
+            "which a folder cannot hold. In Python, give the Setting as `setting=`."
+        )
+    elif all(
+        map(Path.is_file, PUBLISHED[options["dataset"]].find(Path(recipe["data_dir"])) or [Path()])
+    ):
+        options["data_dir"] = recipe["data_dir"]
+    setting: Any = (SETTINGS[name] if given is None else type(given))(**options)
+    _check_same("data's digest", recipe["fingerprints"]["inputs"]["dataset"], setting.data.digest)
     return setting
 
 

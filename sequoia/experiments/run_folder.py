@@ -36,16 +36,16 @@ from sequoia.results.results import (
     restore_plots,
     write_plots,
 )
-from sequoia.settings import RLSetting
 from sequoia.settings.monitor import Keeper, Monitor, Probe, SafePoint
+from sequoia.settings.plan import Plan, plan_run
 from sequoia.settings.resuming import attribute_digests, can_resume, changed_attributes
-from sequoia.settings.rl.plan import Plan, plan_run
+from sequoia.settings.tree import AnySetting
 
 _OWN_FILES = (RESULTS, LOG, CHECKPOINT, PREVIOUS, *(f"{name}.png" for name in PLOT_NAMES))
 
 
 def run_in_folder(
-    setting: RLSetting,
+    setting: AnySetting,
     method: Method,
     output: str | Path,
     *,

@@ -259,11 +259,12 @@ class _Sweep:
 
     def _why_unranked(self) -> str | None:
         setting, benchmark = self._setting.build({"seed": 0}), self.usual_run.benchmark
-        if self._rank_by == "generalization" and not setting.held_out:
+        if self._rank_by == "generalization" and not getattr(setting, "held_out", None):
             return "they have no test_tasks"
         if self._rank_by == "learning_curve_area" and setting.assumptions.task_change == "drawn":
             return DRAWN.reason
-        if self._rank_by == "cl_score" and not (benchmark and benchmark["random_scores"]):
+        has_scale = setting.assumptions.supervised or (benchmark and benchmark["random_scores"])
+        if self._rank_by == "cl_score" and not has_scale:
             return NOT_NORMALIZED.reason
         return None
 

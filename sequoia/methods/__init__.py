@@ -11,6 +11,8 @@ from sequoia.methods.registry import register_method
 from sequoia.methods.strategies import (
     AGEM,
     CLEAR,
+    DER,
+    ERACE,
     EWC,
     HAT,
     L2,
@@ -24,6 +26,7 @@ from sequoia.methods.strategies import (
     ContinualBackprop,
     Isolating,
     L2Init,
+    LwF,
     PackNet,
     Parseval,
     Periodic,
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
     from sequoia.methods.appo import APPO
     from sequoia.methods.base import BaseMethod
     from sequoia.methods.checking import check_method
+    from sequoia.methods.classifier import Classifier
     from sequoia.methods.dqn import DQN
     from sequoia.methods.model_based import MAPO, MBPO
     from sequoia.methods.output_heads import ActorCriticHead, ForwardPass, PolicyHead
@@ -55,7 +59,9 @@ __all__ = [
     "AGEM",
     "APPO",
     "CLEAR",
+    "DER",
     "DQN",
+    "ERACE",
     "EWC",
     "HAT",
     "L2",
@@ -77,6 +83,7 @@ __all__ = [
     "BaseMethod",
     "CChain",
     "CaptureError",
+    "Classifier",
     "Clone",
     "Consolidating",
     "ContinualBackprop",
@@ -84,6 +91,7 @@ __all__ = [
     "Isolating",
     "L2Init",
     "Loss",
+    "LwF",
     "Method",
     "PackNet",
     "Parseval",
@@ -112,6 +120,7 @@ __getattr__, __dir__ = lazy_exports(
         "APPO": "appo",
         "ActorCriticHead": "output_heads",
         "BaseMethod": "base",
+        "Classifier": "classifier",
         "DQN": "dqn",
         "ForwardPass": "output_heads",
         "MAPO": "model_based",

@@ -21,6 +21,7 @@ from sequoia.settings import SettingView
 _LEARNERS_FROM = {
     "transitions": "transitions (sac, dqn, mbpo, mapo)",
     "fragments": "fragments (appo)",
+    "examples": "examples (classifier)",
 }
 
 
@@ -28,7 +29,7 @@ class LearnerMethod(Method):
     """A learner, plus any number of strategies: `PPO(strategies=[EWC()])`."""
 
     strategies: tuple[Strategy, ...] = ()
-    #: The old experience that it can train on: `transitions`, `fragments`, or none.
+    #: The old experience that it can train on: `transitions`, `fragments`, `examples`, or none.
     experience: ClassVar[str | None] = None
     #: The module that `configure` builds, which holds the whole state and the stack of strategies.
     agent: Any

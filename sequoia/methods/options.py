@@ -20,6 +20,7 @@ OPTIMIZER_HELP = "adam, adamw, radam, rmsprop or sgd; or your own, as package.mo
 HIDDEN_HELP = "The widths of each network's hidden layers."
 NORM_HELP = "none, or layer for a layer norm before every hidden activation."
 EPSILON_HELP = "The chance of a random action."
+CNN_HELP = "Give each image a CNN. Without, its pixels join the vector."
 ACTIVATION_HELP = "Of the hidden layers: tanh, relu, leaky_relu, elu, gelu, silu or crelu."
 NORMALIZE_HELP = "Standardise observations by running statistics."
 SCALE_REWARDS_HELP = "Scale rewards by the deviation of their running sum."
@@ -71,7 +72,7 @@ class AgentOptions(OptimizerOptions):
     hidden: tuple[int, ...] = option((64, 64), HIDDEN_HELP, at_least=1, at_most=2**16)
     activation: Activation = option("tanh", ACTIVATION_HELP)
     norm: Literal["none", "layer"] = option("none", NORM_HELP)
-    cnn: bool = option(True, "Give each image a CNN. Without, its pixels join the vector.")
+    cnn: bool = option(True, CNN_HELP)
     cnn_filters: int | None = option(
         None,
         "Make each CNN one convolution of so many filters of 3 x 3, which the hidden layers read.",

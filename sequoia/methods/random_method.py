@@ -14,7 +14,7 @@ from sequoia.core.batches import Observations
 from sequoia.core.method import Method
 from sequoia.envs import GymDataLoader
 from sequoia.methods.registry import register_method
-from sequoia.settings import RLSetting, SettingView
+from sequoia.settings import Setting, SettingView
 
 _MOST_NUMBERS_DRAWN_AHEAD = 2**25
 
@@ -33,7 +33,7 @@ class _DrawnAhead:
 
 
 @register_method(name="random")
-class RandomMethod(Method, target_setting=RLSetting):
+class RandomMethod(Method, target_setting=Setting):
     """Acts uniformly at random, among the legal actions, and learns nothing."""
 
     preferred_batch_size = 64

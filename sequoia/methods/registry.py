@@ -124,6 +124,7 @@ def _path_of(component: type) -> str:
 _BUILT_IN_METHODS = {
     "appo": "APPO",
     "base": "BaseMethod",
+    "classifier": "Classifier",
     "dqn": "DQN",
     "mapo": "MAPO",
     "mbpo": "MBPO",

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from sequoia.reports.runs import DEPEND_ON_BATCH_SIZE, RANKED_BY, FinishedRun
+from sequoia.results.records import UNIT_SCORES
 from sequoia.results.statistics import Interval, iqm_over_tasks, probability_of_improvement
-from sequoia.results.summary import raw_unit
+from sequoia.results.summary import raw_unit, raw_units
 
 #: Rows compared in every pair. More would grow with the square, and fit no page.
 MOST_COMPARED_ROWS = 20
@@ -101,6 +102,11 @@ class Row:
     def tests(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the steps that all seeds tested at, and the scores by seed, step and task."""
         tests = [run.curves.tests for run in self.runs]
+        options = self.runs[0].identity.config["setting"]
+        if options.get("class_order") == "shuffled" and not options.get("eval_every"):
+            # Classes differ in size, so each seed's tasks end at steps of their own.
+            steps = np.mean([each.steps for each in tests], axis=0).round().astype(int)
+            return steps, np.array([each.scores for each in tests])
         steps = reduce(np.intersect1d, (each.steps for each in tests))
         return steps, np.array([each.scores[np.isin(each.steps, steps)] for each in tests])
 
@@ -136,6 +142,11 @@ class Board:
         return raw_unit(self.conditions.get("score"))
 
     @property
+    def raw_units(self) -> str:
+        """The same, in the plural."""
+        return raw_units(self.conditions.get("score"))
+
+    @property
     def nb_held_out(self) -> int:
         """The number of tasks that its finished runs were only tested on."""
         runs = (run for row in self.rows for run in row.runs)
@@ -156,7 +167,7 @@ class Board:
     @property
     def has_unit_scale(self) -> bool:
         """Whether its scores are meant to run from 0 to 1."""
-        return self.is_normalized or self.conditions.get("score") == "success"
+        return self.is_normalized or self.conditions.get("score") in UNIT_SCORES
 
     @property
     def ranked_rows(self) -> list[Row]:

@@ -180,10 +180,15 @@ def caption(board: Board) -> str:
     shared = board.conditions
     tasks = f"{shared['nb_tasks']:,} task{'s' if shared['nb_tasks'] != 1 else ''}"
     cycles = f", for {board.cycles:,} cycles" if board.cycles > 1 else ""
-    steps = f"{shared['train_steps_per_task']:,} steps{cycles}"
+    if epochs := shared.get("epochs_per_task"):
+        steps = f"{epochs:,} epoch{'s' * (epochs > 1)}"
+    else:
+        steps = f"{shared['train_steps_per_task']:,} steps{cycles}"
     within = " within each batch size" if board.has_groups else ""
     text = f"{tasks} of {steps}, ranked by {board.score_name}{within}."
-    if "benchmark" not in shared and "train_task_schedule" not in shared:
+    if shared.get("class_order") == "shuffled":
+        text += " Each seed has its own order of the classes."
+    elif not epochs and "benchmark" not in shared and "train_task_schedule" not in shared:
         text += " With no benchmark or schedule, tasks that are sampled differ by seed."
     if shared.get("task_order") == "shuffled":
         text += " Each seed has its own order of the tasks."
@@ -193,7 +198,7 @@ def caption(board: Board) -> str:
     if board.is_normalized:
         which = "The other scores" if board.has_raw_generalization else "Scores"
         return f"{text} {which} are normalised: a random policy is 0, and solved is 1."
-    return f"{text} Scores are {board.raw_unit}s." if board.ranked_rows else text
+    return f"{text} Scores are {board.raw_units}." if board.ranked_rows else text
 
 
 def closing_sections(standings: Standings) -> dict[str, list[str]]:

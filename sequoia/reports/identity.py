@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sequoia.config.names import fold
-from sequoia.config.setting_options import Backend, RLSettingOptions
+from sequoia.config.setting_options import Backend, RLSettingOptions, SLSettingOptions
 from sequoia.config.stored import (
     WHERE_RUNNERS_RUN,
     NoCommand,
@@ -70,7 +70,8 @@ class Identity:
         if self.benchmark:
             record = self.benchmark
             texts += [record.name, record.fingerprint, record.presets, *record.modified]
-        counts = [setting[name] for name in ("seed", "nb_tasks", "train_steps_per_task")]
+        budget = "epochs_per_task" if setting.get("score") == "accuracy" else "train_steps_per_task"
+        counts = [setting[name] for name in ("seed", "nb_tasks", budget)]
         counts += [setting["cycles"]] if setting.get("cycles") is not None else []
         if any(type(each) is not str for each in texts) or {*map(type, counts)} != {int}:
             raise TypeError("a name, seed or budget is of the wrong type")
@@ -215,7 +216,7 @@ def _options_by_owner(identity: Identity) -> Iterator[tuple[_Owner, dict[str, An
 
 def _defaults(kind: str, name: str, path: str | None) -> dict[str, Any]:
     if kind == "setting":
-        return defaults_of(RLSettingOptions)
+        return defaults_of(SLSettingOptions if name.endswith("_sl") else RLSettingOptions)
     from sequoia.config.component import Component
     from sequoia.methods.registry import METHODS
     from sequoia.methods.strategies.strategy import STRATEGIES

@@ -76,8 +76,8 @@ class BoardView:
             [*columns.ranking_columns(board), *columns.detail_columns(board)[1:]]
         )
         self.decimals = columns.decimals_for(board)
-        ranked, shared = board.ranked_rows, board.conditions
-        steps = shared["nb_tasks"] * shared["train_steps_per_task"] * board.cycles
+        ranked = board.ranked_rows
+        steps = int(ranked[0].runs[0].curves.tests.steps[-1]) if ranked else 0
         self.training = [_training_curve(row, steps) for row in ranked]
         self.tested = [_test_curve(row) for row in ranked[:_COLORS]]
         self.matrices = [MeanMatrix(row) for row in ranked]

@@ -84,7 +84,7 @@ def _board_text(board: Board, references: _References, stand_in: list[Results]) 
 
     text = io.StringIO()
     plain_console(text).print(table)
-    unit = "normalised scores" if board.is_normalized else f"{board.raw_unit}s"
+    unit = "normalised scores" if board.is_normalized else board.raw_units
     lines = [f"{printable(board.title)}, in {unit}", *text.getvalue().rstrip().splitlines()]
     lines += [
         printable(f"* {', '.join(labels)}: {note}") for note, labels in labels_by_note.items()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -12,6 +13,7 @@ Part = Literal["environment", "method"]
 PARTS: tuple[Part, ...] = ("environment", "method")
 #: The options that take a callable, or its path as `package.module:name`.
 CALLABLE_OPTIONS = ("network", "optimizer")
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _MOST_NAMED = 5
 
 

@@ -203,11 +203,13 @@ class MeasuredRun(RunRecord):
         return metrics.forward_transfer(self._areas[: len(reference)], reference, self.task_order)
 
     def _cl_score(self, online: float | Undefined, final: float) -> float | Undefined:
-        if not self.is_normalized:
+        is_accuracy = self.score == "accuracy"
+        if not (self.is_normalized or is_accuracy):
             return NOT_NORMALIZED
         if isinstance(online, Undefined):
             return online
-        return metrics.cl_score(online, final, self.wall_seconds)
+        runtime = metrics.SL_RUNTIME if is_accuracy else metrics.RL_RUNTIME
+        return metrics.cl_score(online, final, self.wall_seconds, runtime)
 
 
 def scores_by_step(results: MeasuredRun, *, held_out: bool = False) -> dict[float, list[Any]]:

@@ -17,7 +17,8 @@ Table = list[list[float | None]]
 
 # Above this, forward transfer would magnify the noise in an area more than twentyfold.
 HIGHEST_REFERENCE_AREA = 0.95
-_FULL_MARKS_HOURS, _NO_MARKS_HOURS = 1.5, 12
+#: The seconds up to which a run gets full marks for its time, and from which it gets none.
+RL_RUNTIME, SL_RUNTIME = (1.5 * 3600, 12 * 3600), (5 * 60, 3600)
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,10 @@ def forward_transfer(
     return mean_over_tasks(gains, names)
 
 
-def runtime_score(seconds: float) -> float:
-    """1 up to 1.5 hours, then falling linearly to 0 at 12."""
-    share = (_NO_MARKS_HOURS - seconds / 3600) / (_NO_MARKS_HOURS - _FULL_MARKS_HOURS)
-    return min(max(share, 0.0), 1.0)
-
-
-def cl_score(online: float, final: float, seconds: float) -> float:
+def cl_score(
+    online: float, final: float, seconds: float, runtime: tuple[float, float] = RL_RUNTIME
+) -> float:
     """The original Sequoia's blend of normalised performance and running time."""
-    return 0.3 * online + 0.4 * final + 0.3 * runtime_score(seconds)
+    full_marks, no_marks = runtime
+    share = (no_marks - seconds) / (no_marks - full_marks)
+    return 0.3 * online + 0.4 * final + 0.3 * min(max(share, 0.0), 1.0)

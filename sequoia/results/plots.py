@@ -21,7 +21,7 @@ from sequoia.core.errors import printable
 from sequoia.results.measures import MeasuredRun, Scale, reference_areas, scores_by_step
 from sequoia.results.metrics import Undefined
 from sequoia.results.notebook import Figure
-from sequoia.results.records import stage_curves, total_steps, training_periods
+from sequoia.results.records import UNIT_SCORES, stage_curves, total_steps, training_periods
 from sequoia.results.summary import decimals_for, labelled_rows, mean_score_name, title_of
 
 _MOST_NAMED_TASKS, _MOST_WRITTEN_ROWS = 10, 32
@@ -72,8 +72,9 @@ def learning_curves(results: MeasuredRun) -> Figure:
     axes.set_xlim(0, total_steps(results))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     unit = mean_score_name(results.score, "training")
-    axes.set(xlabel="training steps", ylabel=f"{unit} (larger dot: more episodes)")
-    if results.score == "success":
+    counted = "examples" if results.score == "accuracy" else "episodes"
+    axes.set(xlabel="training steps", ylabel=f"{unit} (larger dot: more {counted})")
+    if results.score in UNIT_SCORES:
         axes.set_ylim(-0.03, 1.03)
     axes.spines[["top", "right"]].set_visible(False)
     _lay_out(figure, above, bar)
@@ -88,7 +89,7 @@ def task_matrix(results: MeasuredRun) -> Figure:
     size = (min(max(3 + 0.8 * width, 7), 11), min(max(1.1 + 0.55 * height, 2.6), 7.6))
     figure, above = titled_figure(results, *size)
     axes = figure.add_subplot()
-    low, high = (0, 1) if results.score == "success" else (np.nanmin(scores), np.nanmax(scores))
+    low, high = (0, 1) if results.score in UNIT_SCORES else (np.nanmin(scores), np.nanmax(scores))
     image = axes.imshow(
         scores,
         cmap="viridis",
@@ -158,7 +159,7 @@ def task_scores(results: MeasuredRun) -> Figure:
     grid = figure.add_gridspec(rows, columns, hspace=0.5 if rows > 10 else 0.3, wspace=0.12)
     panels = [figure.add_subplot(grid[at % rows, at // rows]) for at in range(len(tasks))]
 
-    has_ends = scale.is_normalized or results.score == "success"
+    has_ends = scale.is_normalized or results.score in UNIT_SCORES
     span = [np.nanmin(scores), np.nanmax(scores), *([0, 1] if has_ends else [])]
     margin = 0.08 * (np.ptp(span) or abs(span[0]) or 1)
     dot = "o" if len(tests) * columns <= _MOST_DOTS else ""
@@ -293,7 +294,7 @@ def _draw_areas(axes: Axes, results: MeasuredRun) -> None:
             reference, marker="o", ms=3, ls="--", color="0.5", label="certificate: from scratch"
         )
         axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2)
-    if results.is_normalized or results.score == "success":
+    if results.is_normalized or results.score in UNIT_SCORES:
         axes.axhline(0, color="0.8", linewidth=0.6)
         axes.axhline(1, color="0.8", linewidth=0.6)
     raw = mean_score_name(results.score, "training")

@@ -14,16 +14,28 @@ from sequoia.config.setting_options import MOST_TASKS, Score
 from sequoia.core.errors import UsageError, shown
 from sequoia.results.fingerprints import Fingerprints
 from sequoia.results.measures import MeasuredRun
-from sequoia.results.records import keeps_reference, stage_tasks, tested_after, total_steps
+from sequoia.results.records import (
+    UNIT_SCORES,
+    keeps_reference,
+    stage_tasks,
+    tested_after,
+    total_steps,
+)
 
 _Run = TypeVar("_Run", bound=MeasuredRun)
 # What the metrics, the summary and the plots take from `config`.
 _CONFIG: dict[str, dict[str, type]] = {
-    "setting": {"name": str, "seed": int, "train_steps_per_task": int, "device": str},
+    "setting": {"name": str, "seed": int, "device": str},
     "method": {"name": str},
 }
 #: The built-in Settings that test after each task.
-_TESTS_EACH_TASK = ("incremental_rl", "task_incremental_rl")
+_TESTS_EACH_TASK = (
+    "incremental_rl",
+    "task_incremental_rl",
+    "incremental_sl",
+    "domain_incremental_sl",
+    "task_incremental_sl",
+)
 
 
 def read_results(results_class: type[_Run], content: dict[str, Any]) -> _Run:
@@ -34,6 +46,10 @@ def read_results(results_class: type[_Run], content: dict[str, Any]) -> _Run:
             options = read_field(config, part, dict, "config.")
             for name, kind in kinds.items():
                 read_field(options, name, kind, f"config.{part}.")
+        if config["setting"].get("score") == "accuracy":
+            read_field(content, "total_steps", int)
+        else:
+            read_field(config["setting"], "train_steps_per_task", int, "config.setting.")
         if config["setting"].get("benchmark") is not None:
             # Without its constants, the run would pass raw scores for normalised ones.
             read_field(content, "benchmark", dict)
@@ -45,8 +61,8 @@ def read_results(results_class: type[_Run], content: dict[str, Any]) -> _Run:
         )
     score = config["setting"].get("score")
     _require(
-        score in (None, *get_args(Score)),
-        f"config.setting.score must be return or success, not {shown(score)}",
+        score in (None, *get_args(Score), "accuracy"),
+        f"config.setting.score must be return, success or accuracy, not {shown(score)}",
     )
     # Runs from before `task_change` was stored tell it in other ways.
     change = "smooth" if config["setting"]["name"] == "continual_rl" else "stepwise"
@@ -135,8 +151,10 @@ def _check_tests(results: MeasuredRun) -> None:
     if results.score == "success":
         scores = {x for test in [*tests, *results.held_out_returns] for task in test for x in task}
         _require(scores <= {0, 1}, "test_returns must be 0 or 1 where the score is success")
+    if results.score in UNIT_SCORES:
         curves = [curve.mean_returns for curve in results.training_curves]
         for name, rows in (
+            ("test_returns", [task for test in tests for task in test]),
             ("training_curves", curves),
             ("periodic_scores", results.periodic_scores),
             ("periodic_held_out_scores", results.periodic_held_out_scores),
@@ -144,7 +162,7 @@ def _check_tests(results: MeasuredRun) -> None:
             _require(
                 # A running mean may round past its bounds.
                 all(-1e-6 <= each <= 1 + 1e-6 for row in rows for each in row),
-                f"{name} must be from 0 to 1 where the score is success",
+                f"{name} must be from 0 to 1 where the score is {results.score}",
             )
     _require(
         _rises(results.periodic_steps, above=0, at_most=total_steps(results)),

@@ -12,6 +12,8 @@ from sequoia.results.fingerprints import Fingerprints
 from sequoia.results.metrics import Undefined
 
 Period = tuple[float, float]
+#: The scores that run from 0 to 1.
+UNIT_SCORES = ("success", "accuracy")
 COSTS = ("parameters", "state_bytes", "gradient_steps")
 
 
@@ -78,7 +80,7 @@ class RunRecord:
     #: The name of the environment, or of each task's.
     environment: str
     #: Each test episode's `score`, by evaluation, task and episode. Evaluation 0 is untrained.
-    #: A task that an evaluation left out has no episodes.
+    #: A task that an evaluation left out has no episodes. An accuracy is one figure for a task.
     test_returns: list[list[list[float]]] = field(repr=False)
     training_curves: list[TrainingCurve] = field(repr=False)
     #: Each task's attributes.
@@ -94,6 +96,8 @@ class RunRecord:
     held_out_returns: list[list[list[float]]] = field(default_factory=list, repr=False)
     periodic_held_out_scores: list[list[float]] = field(default_factory=list, repr=False)
     benchmark: BenchmarkRecord | None = None
+    #: The length of the task schedule, where the data sets it and no option does.
+    total_steps: int | None = field(default=None, repr=False)
     #: The steps of the `eval_every` grid, and each task's mean test score at each.
     periodic_steps: list[int] = field(default_factory=list, repr=False)
     periodic_scores: list[list[float]] = field(default_factory=list, repr=False)
@@ -124,7 +128,7 @@ class RunRecord:
 
     @property
     def score(self) -> str:
-        """What an episode scores: its `return`, or `success`, which is 1 or 0."""
+        """What an episode scores: its `return`; `success`, which is 1 or 0; or `accuracy`."""
         return self.config["setting"].get("score") or "return"
 
     @property
@@ -147,6 +151,8 @@ def tested_after(fit: int, fits: int, tasks: int, full_test_every: int) -> tuple
 
 def total_steps(results: RunRecord) -> int:
     """Return the length of the task schedule."""
+    if results.score == "accuracy":
+        return results.total_steps or 0
     return results.config["setting"]["train_steps_per_task"] * len(stage_tasks(results))
 
 

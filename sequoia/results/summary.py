@@ -14,7 +14,7 @@ from rich.table import Column, Table
 
 from sequoia.core.errors import printable
 from sequoia.results.measures import MeasuredRun, Scale
-from sequoia.results.records import stage_names
+from sequoia.results.records import UNIT_SCORES, stage_names
 
 _MOST_TASK_COLUMNS = 8
 # ASCII, which a file or terminal in any encoding can hold.
@@ -23,12 +23,16 @@ PLAIN_RULE = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 def mean_score_name(score: str | None, kind: str) -> str:
     """Name the mean score of a `kind` of episodes: test or training."""
-    return f"{kind} success rate" if score == "success" else f"mean {kind} return"
+    return f"{kind} {raw_unit(score)}" if score in UNIT_SCORES else f"mean {kind} return"
 
 
 def raw_unit(score: str | None) -> str:
     """Name the unit of scores that are not normalised."""
-    return "success rate" if score == "success" else "raw return"
+    return {"success": "success rate", "accuracy": "accuracy"}.get(score or "", "raw return")
+
+
+def raw_units(score: str | None) -> str:
+    return "accuracies" if score == "accuracy" else f"{raw_unit(score)}s"
 
 
 def decimals_to_show(scores: Iterable[float]) -> int:
@@ -91,8 +95,8 @@ def labelled_rows(results: MeasuredRun) -> dict[str, list[Any]]:
 
 def decimals_for(results: MeasuredRun) -> int:
     """Return the decimals that give the largest score at least three digits."""
-    if results.score == "success":
-        return 2
+    if results.score in UNIT_SCORES:
+        return 3 if results.score == "accuracy" else 2
     return decimals_to_show(each or 0 for row in labelled_rows(results).values() for each in row)
 
 
@@ -148,7 +152,7 @@ def _spending(results: MeasuredRun) -> Iterator[str]:
 def _metrics_heading(results: MeasuredRun) -> str:
     if results.is_normalized:
         return "Metrics, normalised for each task (a random policy is 0, solved is 1)"
-    return f"Metrics, in {raw_unit(results.score)}s (not normalised)"
+    return f"Metrics, in {raw_units(results.score)} (not normalised)"
 
 
 def _metric_rows(results: MeasuredRun) -> Iterator[tuple[str, str, str]]:

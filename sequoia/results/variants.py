@@ -6,12 +6,17 @@ from typing import Any
 _Options = Mapping[str, Any]
 # By name, since a board is built without torch, which the Settings import.
 _KNOWN_BOUNDARIES = {
-    "continual_rl": False,
-    "discrete_task_agnostic_rl": False,
-    "incremental_rl": True,
-    "task_incremental_rl": True,
-    "traditional_rl": True,
-    "multi_task_rl": True,
+    f"{name}_{branch}": name not in ("continual", "discrete_task_agnostic")
+    for name in (
+        "continual",
+        "discrete_task_agnostic",
+        "incremental",
+        "domain_incremental",
+        "task_incremental",
+        "traditional",
+        "multi_task",
+    )
+    for branch in ("rl", "sl")
 }
 
 

@@ -23,6 +23,8 @@ class Assumptions:
     known_boundaries: bool = False
     labels_in_training: bool = False
     labels_in_testing: bool = False
+    #: Whether an action is a class, which the true one answers in place of a reward.
+    supervised: bool = False
 
     @property
     def fits_each_task(self) -> bool:
@@ -87,4 +89,8 @@ class Setting:
     @abstractmethod
     def apply(self, method: Method) -> Results:
         """Train and test `method`, and return what was measured."""
+        raise NotImplementedError
+
+    def _plan(self, method: Method) -> Any:
+        """Do the work of `plan_run`."""
         raise NotImplementedError

@@ -1,17 +1,38 @@
 """What a run has measured so far."""
 
+from __future__ import annotations
+
 import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from sequoia.config.options import as_json
+from sequoia.config.setting_options import MOST_PERIODIC_TESTS
+from sequoia.core.devices import describe_hardware
 from sequoia.core.errors import UsageError, shown
+from sequoia.results import Results
 from sequoia.results.records import mean_scores
+
+if TYPE_CHECKING:
+    from sequoia.settings.loop import Scenario
+    from sequoia.settings.plan import Plan
+
+
+def check_eval_every(steps: int | None, total: int) -> None:
+    """Refuse a grid of periodic tests that has no point in `total` steps, or too many."""
+    if steps is not None and steps > total:
+        raise UsageError(f"eval_every is {steps:,}, but training ends at {total:,} steps.")
+    if steps is not None and total // steps > MOST_PERIODIC_TESTS:
+        raise UsageError(
+            f"eval_every is {steps:,}, which makes {total // steps:,} tests in {total:,} "
+            f"steps. The most is {MOST_PERIODIC_TESTS:,}."
+        )
 
 
 class PeriodicScores:
@@ -111,6 +132,37 @@ class Measurements:
         self.test_steps = state["test_steps"]
         self.dormant_shares, self.notes = list(state["dormant_shares"]), list(state["notes"])
         self.diagnostics = list(state.get("diagnostics", []))
+
+
+def results_of(plan: Plan[Any], scenario: Scenario, measured: Measurements, **own: Any) -> Results:
+    """Return a finished run's Results. `own` has the fields that its kind of Setting fills in."""
+    schedule, shares = plan.setting.schedule, measured.dormant_shares
+    count, budgets = len(schedule.tasks), (scenario.train_budget, scenario.valid_budget)
+    env_steps = dict(zip(("train", "valid"), (each.total_spent for each in budgets), strict=True))
+    return Results(
+        config=plan.config,
+        environment=plan.environment,
+        test_returns=[test[:count] for test in measured.test_returns],
+        tasks=as_json(schedule.tasks),
+        task_starts=None if own["task_change"] == "drawn" else list(schedule.starts),
+        task_order=list(scenario.task_order),
+        benchmark=plan.benchmark and plan.benchmark.in_order(scenario.task_order),
+        periodic_steps=measured.periodic.steps,
+        periodic_scores=[row[:count] for row in measured.periodic.scores],
+        dormant_shares=None if None in shares else shares,
+        notes=measured.notes,
+        costs=measured.costs,
+        diagnostics=measured.diagnostics,
+        env_steps=env_steps | own.pop("env_steps", {}) | {"test": measured.test_steps},
+        backend=scenario.capturer.used,
+        versions=scenario.versions,
+        hardware=describe_hardware(plan.device),
+        wall_seconds=measured.seconds,
+        capture_seconds=scenario.capturer.seconds,
+        fingerprints=plan.fingerprints,
+        train_log=measured.log,
+        **own,
+    )
 
 
 def _packed(scores: list[Any]) -> torch.Tensor:

@@ -12,7 +12,7 @@ from sequoia.envs.pictures import picture_of_state
 from sequoia.experiments import make_gifs, run_in_folder
 from sequoia.experiments.gifs import MOST_FRAMES, check_filmable, film
 from sequoia.methods import RandomMethod
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from tests.helpers import Scripted, small
 
 pytestmark = pytest.mark.usefixtures("no_plots")

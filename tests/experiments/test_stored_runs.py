@@ -19,7 +19,7 @@ from sequoia.experiments import (
 from sequoia.methods import EWC, PPO
 from sequoia.results.records import COSTS
 from sequoia.settings import IncrementalRLSetting
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from tests.experiments.breaks import CrashAfter
 from tests.experiments.make_stored_runs import STORED_RUNS
 

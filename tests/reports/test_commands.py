@@ -13,7 +13,7 @@ from sequoia.methods import PPO, RandomMethod
 from sequoia.methods.strategies import EWC, L2
 from sequoia.reports.leaderboard import build_leaderboard
 from sequoia.settings import ContinualRLSetting, IncrementalRLSetting
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from tests.helpers import Scripted, small
 from tests.reports.made_runs import store
 

@@ -14,7 +14,7 @@ from sequoia.methods.registry import METHODS
 from sequoia.methods.strategies.strategy import STRATEGIES
 from sequoia.settings import Benchmark, ContinualRLSetting, IncrementalRLSetting
 from sequoia.settings.benchmarks import benchmark_names, read_benchmark
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from sequoia.settings.rl.tree import SETTINGS
 from tests.helpers import ROOT, Scripted
 

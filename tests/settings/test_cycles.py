@@ -23,7 +23,7 @@ from sequoia.settings import (
     TaskIncrementalRLSetting,
     TraditionalRLSetting,
 )
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from tests.experiments.breaks import assert_same_run, ppo, run_in_pieces
 from tests.helpers import Scripted, small
 from tests.probes import Constant

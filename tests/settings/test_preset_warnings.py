@@ -8,8 +8,8 @@ from sequoia.methods import APPO, MAPO, PPO, SAC, RandomMethod
 from sequoia.methods.registry import METHODS
 from sequoia.methods.strategies.strategy import STRATEGIES
 from sequoia.settings import Benchmark, IncrementalRLSetting
+from sequoia.settings.plan import plan_run
 from sequoia.settings.rl.benchmarking import BUILT_IN_NAMES
-from sequoia.settings.rl.plan import plan_run
 
 
 def plan(method, *names):

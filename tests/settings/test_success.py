@@ -12,7 +12,7 @@ from sequoia.methods import RandomMethod
 from sequoia.reports.figure import draw
 from sequoia.results import Results
 from sequoia.settings import Benchmark, DiscreteTaskAgnosticRLSetting, IncrementalRLSetting
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from tests.experiments.breaks import ppo
 from tests.helpers import Scripted, small
 from tests.probes import Constant, Goal

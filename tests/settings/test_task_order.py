@@ -18,8 +18,8 @@ from sequoia.results import Results, continual_world_metrics
 from sequoia.settings import Benchmark, ContinualRLSetting, IncrementalRLSetting
 from sequoia.settings.benchmarks import read_benchmark
 from sequoia.settings.monitor import Monitor
-from sequoia.settings.rl.orders import order_of
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.orders import order_of
+from sequoia.settings.plan import plan_run
 from sequoia.settings.rl.tree import SETTINGS
 from tests.probes import Constant
 from tests.reports.made_runs import store, store_failure

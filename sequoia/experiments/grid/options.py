@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from sequoia.config.options import Options, option, option_names
-from sequoia.config.setting_options import RLSettingOptions
+from sequoia.config.options import Options, option
+from sequoia.config.setting_options import SETTING_OPTION_NAMES
 from sequoia.config.values import check_range, read_int
 
 #: The seeds of a bench that is given no number.
 BOARD_SEEDS = 10
 MOST_SEEDS = 10_000
 #: A grid sets the seed and the benchmark itself.
-SETTING_OPTIONS = [n for n in option_names(RLSettingOptions) if n not in ("seed", "benchmark")]
+SETTING_OPTIONS = [n for n in SETTING_OPTION_NAMES if n not in ("seed", "benchmark")]
 #: Those that leave a benchmark as it is, which the runs of a certificate may be given.
 CERTIFY_OPTIONS = (
     "eval_every",
@@ -20,6 +20,7 @@ CERTIFY_OPTIONS = (
     "device",
     "backend",
 )
+REPRODUCE_OPTIONS = (*CERTIFY_OPTIONS, "data_dir")
 
 
 @dataclass(frozen=True, kw_only=True)

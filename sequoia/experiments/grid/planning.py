@@ -34,7 +34,8 @@ from sequoia.settings import RLSetting
 from sequoia.settings.benchmarks import read_benchmark
 from sequoia.settings.held_out import datasets_in
 from sequoia.settings.monitor import Monitor
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
+from sequoia.settings.tree import AnySetting
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def plan_grid(
         try:
             run = plan_pair(choice, make)
         except NotApplicable as reason:
-            name = getattr(choice.options["benchmark"], "name", None)
+            name = getattr(choice.options.get("benchmark"), "name", None)
             grid.skipped.append(Skipped(names[0], name, names[1] + _marks(values), str(reason)))
             continue
         tasks = run.benchmark["name"] if run.benchmark else run.environment
@@ -117,9 +118,11 @@ def plan_pair(choice: SettingChoice, make: MethodFactory) -> GridRun:
     method = build_method(make, setting)
     plan = plan_run(setting, method)
     _check_accepted(setting, method)
-    dataset = setting.resolved_dataset
-    ids = [*dataset] if isinstance(dataset, tuple) else [dataset]
-    ids += datasets_in(setting.resolved_test_tasks)
+    ids = []
+    if isinstance(setting, RLSetting):
+        dataset = setting.resolved_dataset
+        ids = [*dataset] if isinstance(dataset, tuple) else [dataset]
+        ids += datasets_in(setting.resolved_test_tasks)
     return GridRun(
         folder="",
         # With `auto`, a machine of another kind would train another run.
@@ -127,7 +130,7 @@ def plan_pair(choice: SettingChoice, make: MethodFactory) -> GridRun:
         make_method=make,
         config=json.loads(json.dumps(plan.config)),
         benchmark=asdict(plan.benchmark) if plan.benchmark else None,
-        environment=setting.family.name,
+        environment=plan.environment,
         fingerprints=plan.fingerprints,
         component_names={type(each): each.get_name() for each in method.components()},
         env_specs={id: spec for id, spec in gymnasium.registry.items() if id in ids},
@@ -138,7 +141,7 @@ def plan_pair(choice: SettingChoice, make: MethodFactory) -> GridRun:
 
 def read_setting(given: Any) -> SettingChoice:
     """Read a Setting's name, file or class."""
-    if isinstance(given, type) and issubclass(given, RLSetting):
+    if isinstance(given, type) and issubclass(given, AnySetting):
         return SettingChoice(given, {})
     if not isinstance(given, str | Path):
         raise UsageError(f"A grid's Setting is a name, a YAML file or a class, not {shown(given)}.")
@@ -170,7 +173,8 @@ def split_options(
 def with_options(choice: SettingChoice, benchmark: Any, given: Mapping[str, Any]) -> SettingChoice:
     """Put a benchmark, if there is one, and other options over those of a Setting's file."""
     benchmark = read_benchmark(choice.options.get("benchmark") if benchmark is None else benchmark)
-    return replace(choice, options={**choice.options, **given, "benchmark": benchmark})
+    named = {"benchmark": benchmark} if benchmark else {}
+    return replace(choice, options={**choice.options, **given, **named})
 
 
 def safe_name(name: str) -> str:
@@ -233,7 +237,7 @@ class _StopAtStart(Monitor):
         raise _Accepted
 
 
-def _check_accepted(setting: RLSetting, method: Method) -> None:
+def _check_accepted(setting: AnySetting, method: Method) -> None:
     """Let the Method's `configure` refuse the Setting, now and not once for every seed."""
     # Any other error will come again in a worker, which records it with its traceback.
     with warnings.catch_warnings(action="ignore"):

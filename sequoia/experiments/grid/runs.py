@@ -26,13 +26,13 @@ from sequoia.experiments.grid.worker import Outcome
 from sequoia.experiments.loggers import monitors_for
 from sequoia.experiments.run_folder import run_differences, run_in_folder
 from sequoia.results.fingerprints import Fingerprints
-from sequoia.settings import RLSetting
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
+from sequoia.settings.tree import AnySetting
 
 MethodFactory = Callable[[], Method]
 
 
-def build_method(make: MethodFactory, setting: RLSetting) -> Method:
+def build_method(make: MethodFactory, setting: AnySetting) -> Method:
     """Build a Method as the run command does, since a constructor may draw weights."""
     with seeded_globals(derive_seed(setting.seed, "constructor"), resolve_device(setting.device)):
         return make()
@@ -128,11 +128,11 @@ class GridRun:
                 return key, found
         return None
 
-    def _build(self) -> tuple[RLSetting, Method]:
+    def _build(self) -> tuple[AnySetting, Method]:
         setting = self.setting.build({"seed": self.seed})
         return setting, build_method(self.make_method, setting)
 
-    def _build_in_worker(self) -> tuple[RLSetting, Method, tuple[str, ...]]:
+    def _build_in_worker(self) -> tuple[AnySetting, Method, tuple[str, ...]]:
         gymnasium.registry.update(self.env_specs)
         use_script(self.script)
         for component, name in self.component_names.items():

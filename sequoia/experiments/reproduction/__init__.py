@@ -12,7 +12,7 @@ from sequoia.core.errors import RunError, UsageError, printable
 from sequoia.core.files import explaining_failure, write_json
 from sequoia.core.notebook import reporting
 from sequoia.experiments.config_files import choose_method
-from sequoia.experiments.grid.options import CERTIFY_OPTIONS, SETTING_OPTIONS, seed_range
+from sequoia.experiments.grid.options import REPRODUCE_OPTIONS, SETTING_OPTIONS, seed_range
 from sequoia.experiments.grid.planning import Grid, plan_grid, safe_name
 from sequoia.experiments.grid.pool import Pool
 from sequoia.experiments.grid.running import Report, locked_folder, run_grid
@@ -48,12 +48,12 @@ def reproduce(
         output: The grid's folder.
         seeds: How many seeds each row gets. Unset: the table's number.
         first_seed: The lowest of them.
-        options: As for `certify_benchmark`: those that leave the protocol as it is.
+        options: As for `certify_benchmark`, and `data_dir`: those that leave the protocol as it is.
         jobs, ray, report, **run_options: As for `bench`.
     """
     read = read_table(table)
     chosen = seed_range(read.seeds if seeds is None else seeds, first_seed)
-    runs = _plan(read, chosen, resolve_keys(options or {}, CERTIFY_OPTIONS, "option"))
+    runs = _plan(read, chosen, resolve_keys(options or {}, REPRODUCE_OPTIONS, "option"))
     grid = Grid([run for of_one_seed in zip(*runs, strict=True) for run in of_one_seed])
     with (
         Pool(jobs, ray, run_options) as pool,

@@ -30,6 +30,7 @@ from sequoia.methods.networks.policy import Minibatch, Samples
 from sequoia.methods.networks.users_network import training_mode
 from sequoia.methods.ops.returns import clipped_rewards
 from sequoia.methods.output_heads import ActorCriticHead, ForwardPass, PolicyHead
+from sequoia.methods.output_heads.classification_head import ClassificationHead
 from sequoia.methods.output_heads.output_head import OutputHead
 from sequoia.methods.strategies.learner import Forgetful
 from sequoia.methods.strategies.strategy import Strategy
@@ -101,6 +102,9 @@ class BaseAgent(Agent):
         setting, assumptions = self.setting, self.setting.assumptions
         if self.hparams.multihead is False or not assumptions.labels_in_training:
             return 1
+        if assumptions.supervised:
+            # A class has its own output already.
+            return super().count_heads(strategies)
         guards = [strategy.get_name() for strategy in strategies if strategy.retains]
         if not guards or assumptions.labels_in_testing or not assumptions.fits_each_task:
             return setting.nb_tasks or 1
@@ -124,6 +128,7 @@ class BaseAgent(Agent):
 
     def build_model(self) -> SharedEncoder:
         hparams, setting, head_class = self.hparams, self.setting, _HEADS[self.hparams.head]
+        head_class = ClassificationHead if setting.assumptions.supervised else head_class
         # With one gradient step for each rollout, tanh layers learn too slowly for Pendulum.
         activation = hparams.activation or ("relu" if self._is_continuous_critic else "tanh")
         encoder = make_encoder(self.layout, replace(hparams, activation=activation))
@@ -145,7 +150,7 @@ class BaseAgent(Agent):
         # Centred, or the critic would spend most of its few updates on the level of the values.
         self.reward_normalizer = (
             RewardNormalizer(self.setting.batch_size, hparams.gamma, self._is_continuous_critic)
-            if hparams.normalize_rewards
+            if hparams.normalize_rewards and not self.setting.assumptions.supervised
             else None
         )
         if self.reward_normalizer and isinstance(self.model.head, ActorCriticHead):
@@ -209,7 +214,8 @@ class BaseAgent(Agent):
         if self._guards_bounds:
             self._overshoots.append(head.actor.overshoot(representations, labels))  # type: ignore[operator]
 
-        rewards = replace(rewards, y=self._learned_from(rewards))
+        if not self.setting.assumptions.supervised:
+            rewards = replace(rewards, y=self._learned_from(rewards))
         with torch.no_grad():
             final = (
                 self.encode(rewards.final_x, labels) if isinstance(head, ActorCriticHead) else None

@@ -7,14 +7,14 @@ from sequoia.envs import GymDataLoader
 from sequoia.methods.base.agent import BaseAgent, BaseHParams
 from sequoia.methods.learner_method import LearnerMethod
 from sequoia.methods.registry import register_method
-from sequoia.settings import RLSetting, SettingView
+from sequoia.settings import Setting, SettingView
 
 if TYPE_CHECKING:
     from sequoia.methods.base.model import BaseModel
 
 
 @register_method(name="base")
-class BaseMethod(LearnerMethod, target_setting=RLSetting):
+class BaseMethod(LearnerMethod, target_setting=Setting):
     """A shared encoder and an output head for each task, trained by Lightning."""
 
     HParams = BaseHParams

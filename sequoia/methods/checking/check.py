@@ -11,11 +11,12 @@ from sequoia.config.setting_options import RLSettingOptions
 from sequoia.core.errors import UsageError, shown
 from sequoia.core.method import Method
 from sequoia.methods.checking.problems import Problem, problem_of, report
+from sequoia.methods.checking.supervised import brief_supervised, fits_supervised
 from sequoia.methods.checking.trial import Trial, run_trial
 from sequoia.methods.checking.watched import IDLE_FIT, Refused
-from sequoia.settings import RLSetting
-from sequoia.settings.rl.plan import plan_run
-from sequoia.settings.rl.tree import SETTINGS
+from sequoia.settings import SLSetting
+from sequoia.settings.plan import plan_run
+from sequoia.settings.tree import SETTINGS, AnySetting
 
 _DATASETS = ("CartPole-v1", "Pendulum-v1")
 # Batched steps for each task. Primes, so that a rollout of any fixed length leaves a remainder.
@@ -54,20 +55,21 @@ def check_method(
     method: Callable[[], Method],
     *,
     dataset: Any = None,
-    settings: Sequence[type[RLSetting]] | None = None,
+    settings: Sequence[type[AnySetting]] | None = None,
     **options: Any,
 ) -> CheckRecord:
     """Run a Method briefly on every Setting that it claims, and return what was run.
 
     `method` is a Method class, or a function that returns a new Method. It runs on a discrete and
-    a continuous environment, or on `dataset`. `settings` replaces the Settings that it claims, and
+    a continuous environment or on made-up images, or else on `dataset`.
+    `settings` replaces the Settings that it claims, and
     `options` are given to each. One `UsageError` lists every problem found.
     """
     example = _make_example(method)
     name = example.get_name()
     places: dict[Problem, list[tuple[str, str]]] = {each: [] for each in _hook_problems(example)}
     record = []
-    for setting_class in _settings_for(example, settings):
+    for setting_class in _settings_for(example, settings, {"dataset": dataset, **options}):
         given = resolve_keys(options, [each.name for each in fields(setting_class)], "option")
         if "backend" in given:
             raise UsageError("check_method chooses the backends: eager, then recorded.")
@@ -75,9 +77,11 @@ def check_method(
             chosen = {} if each is None else {"dataset": each}
             environment = each if isinstance(each, str) else "its dataset"
             try:
-                setting = _brief(setting_class, example, given | chosen)
-                environment = setting.family.name
-                trial = _try(setting, method, may_lengthen="train_steps_per_task" not in given)
+                is_supervised = issubclass(setting_class, SLSetting)
+                brief = brief_supervised if is_supervised else _brief
+                setting, environment = _planned(brief, setting_class, example, given | chosen)
+                is_fixed = is_supervised or "train_steps_per_task" in given
+                trial = _try(setting, method, may_lengthen=not is_fixed)
             except Refused as refusal:
                 record.append(CheckedRun(setting_class.name, environment, skipped=str(refusal)))
                 continue
@@ -133,9 +137,9 @@ def _misspelt_hooks(method_class: type) -> Iterator[Problem]:
                 yield Problem(name, f"No Setting calls {name}. Did you mean {hook}?")
 
 
-def _settings_for(method: Method, given: Any) -> list[type[RLSetting]]:
+def _settings_for(method: Method, given: Any, options: dict[str, Any]) -> list[type[AnySetting]]:
     def is_setting(each: Any) -> bool:
-        return isinstance(each, type) and issubclass(each, RLSetting)
+        return isinstance(each, type) and issubclass(each, AnySetting)
 
     if given is not None:
         if not (isinstance(given, Sequence) and given and all(map(is_setting, given))):
@@ -148,55 +152,73 @@ def _settings_for(method: Method, given: Any) -> list[type[RLSetting]]:
     candidates = dict.fromkeys([*own, *SETTINGS.values()])
     claimed = [each for each in candidates if method.is_applicable(each)]
     if not claimed:
-        raise UsageError(f"The Method {method.get_name()} applies to no RL Setting.")
-    return claimed
+        raise UsageError(f"The Method {method.get_name()} applies to no Setting.")
+    supervised = [each for each in claimed if issubclass(each, SLSetting)]
+    if not (others := [each for each in claimed if each not in supervised]):
+        return claimed
+    # A Method is held to both branches only by a target that it has declared itself.
+    if not (vars(type(method)).get("target_setting") and fits_supervised(options)):
+        return others
+    return (
+        claimed
+        if options["dataset"] is None and fits_supervised(options, RLSettingOptions)
+        else supervised
+    )
 
 
-def _datasets_for(setting_class: type[RLSetting]) -> Sequence[Any]:
+def _datasets_for(setting_class: type[AnySetting]) -> Sequence[Any]:
     """A Setting with a dataset or tasks of its own keeps them."""
+    if issubclass(setting_class, SLSetting):
+        return [None]
     defaults = {each.name: each.default for each in fields(setting_class)}
     is_plain = defaults["dataset"] == RLSettingOptions.dataset
     return _DATASETS if is_plain and defaults["train_task_schedule"] is None else [None]
 
 
-def _brief(setting_class: type[RLSetting], method: Method, given: dict[str, Any]) -> RLSetting:
-    """Return the Setting cut down to a moment's run, or raise `Refused` if the pair cannot run."""
+def _planned(
+    brief: Callable[..., AnySetting], setting_class: type, method: Method, given: dict[str, Any]
+) -> tuple[AnySetting, str]:
+    """Return a brief Setting and its environment, or raise `Refused` if the pair cannot run."""
     try:
-        full = setting_class(**{"device": "cpu", "backend": "eager", **given})
-        if (
-            len(full.schedule.tasks) == 1
-            and full.nb_tasks is None
-            and not isinstance(full.dataset, tuple)
-        ):
-            # The same task twice, so that there is a switch to get wrong.
-            full = replace(full, train_task_schedule=[full.schedule.tasks[0]] * 2)
-            given = {name: each for name, each in given.items() if name != "train_task_schedule"}
-        tasks = full.train_task_schedule
-        is_listed = isinstance(full.dataset, tuple) or isinstance(full.task_order, tuple)
-        is_sampled = tasks is None and not is_listed
-        nb_tasks = min(2, len(full.schedule.tasks)) if is_sampled else len(full.schedule.tasks)
-        batch_size = full.batch_size or method.preferred_batch_size
-        brief: dict[str, Any] = {
-            "nb_tasks": nb_tasks,
-            "batch_size": batch_size,
-            "train_steps_per_task": _BATCHES * batch_size,
-            "valid_steps_per_task": _BATCHES * batch_size,
-            # Never the training batch size, so that a Method which is tied to that shows it.
-            "test_episodes_per_task": 4 if 3 * nb_tasks == batch_size else 3,
-            "max_episode_steps": _EPISODE_STEPS,
-        }
-        # A schedule's own steps would lie beyond this budget.
-        spaced: dict[str, Any] = (
-            {"train_task_schedule": list(tasks.values())} if isinstance(tasks, dict) else {}
-        )
-        setting = replace(full, **brief | given | spaced)
-        plan_run(setting, method)
+        setting = brief(setting_class, method, {"device": "cpu", "backend": "eager", **given})
+        return setting, plan_run(setting, method).environment
     except UsageError as error:
         raise Refused(str(error)) from error
-    return setting
 
 
-def _try(setting: RLSetting, make: Callable[[], Method], may_lengthen: bool) -> Trial:
+def _brief(setting_class: Any, method: Method, given: dict[str, Any]) -> AnySetting:
+    """Return the Setting cut down to a moment's run."""
+    full = setting_class(**given)
+    if (
+        len(full.schedule.tasks) == 1
+        and full.nb_tasks is None
+        and not isinstance(full.dataset, tuple)
+    ):
+        # The same task twice, so that there is a switch to get wrong.
+        full = replace(full, train_task_schedule=[full.schedule.tasks[0]] * 2)
+        given = {name: each for name, each in given.items() if name != "train_task_schedule"}
+    tasks = full.train_task_schedule
+    is_listed = isinstance(full.dataset, tuple) or isinstance(full.task_order, tuple)
+    is_sampled = tasks is None and not is_listed
+    nb_tasks = min(2, len(full.schedule.tasks)) if is_sampled else len(full.schedule.tasks)
+    batch_size = full.batch_size or method.preferred_batch_size
+    brief: dict[str, Any] = {
+        "nb_tasks": nb_tasks,
+        "batch_size": batch_size,
+        "train_steps_per_task": _BATCHES * batch_size,
+        "valid_steps_per_task": _BATCHES * batch_size,
+        # Never the training batch size, so that a Method which is tied to that shows it.
+        "test_episodes_per_task": 4 if 3 * nb_tasks == batch_size else 3,
+        "max_episode_steps": _EPISODE_STEPS,
+    }
+    # A schedule's own steps would lie beyond this budget.
+    spaced: dict[str, Any] = (
+        {"train_task_schedule": list(tasks.values())} if isinstance(tasks, dict) else {}
+    )
+    return replace(full, **brief | given | spaced)
+
+
+def _try(setting: Any, make: Callable[[], Method], may_lengthen: bool) -> Trial:
     trial = run_trial(setting, make)
     if may_lengthen and any(problem.key == IDLE_FIT for problem in trial.problems):
         steps = _MORE_BATCHES * (setting.batch_size or 1)

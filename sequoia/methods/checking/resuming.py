@@ -8,8 +8,8 @@ from typing import Any
 from sequoia.core.method import Method
 from sequoia.methods.checking.problems import Problem, problem_of
 from sequoia.methods.checking.states import FlatState, changed, flatten, listed
-from sequoia.settings import RLSetting
 from sequoia.settings.monitor import Keeper, SafePoint
+from sequoia.settings.tree import AnySetting
 
 
 class _BrokenOff(Exception):
@@ -29,7 +29,7 @@ class _Breaker(Keeper):
 
 
 def resuming_problems(
-    setting: RLSetting, make: Callable[[], Method], unbroken: FlatState
+    setting: AnySetting, make: Callable[[], Method], unbroken: FlatState
 ) -> Iterator[Problem]:
     """Break a run off, go on with a new Method, and compare its last state with `unbroken`."""
     breaker, resumed = _Breaker(), make()

@@ -11,8 +11,8 @@ from sequoia.methods.checking.saving import saving_problems
 from sequoia.methods.checking.states import changed, listed
 from sequoia.methods.checking.watched import Stopped, WatchedMethod
 from sequoia.methods.random_method import RandomMethod
-from sequoia.settings import RLSetting
 from sequoia.settings.resuming import can_resume
+from sequoia.settings.tree import AnySetting
 
 _UNSEEDED = (
     "Two runs with one seed give different Results. Build networks in configure, where the global "
@@ -42,7 +42,7 @@ class _Outcome:
     train_steps: int = 0
 
 
-def run_trial(setting: RLSetting, make: Callable[[], Method]) -> Trial:
+def run_trial(setting: AnySetting, make: Callable[[], Method]) -> Trial:
     """Run the Method eagerly. If that works, run it again, and under capture if it captures."""
     first = _run(setting, make())
     watched = first.watched
@@ -70,7 +70,7 @@ def run_trial(setting: RLSetting, make: Callable[[], Method]) -> Trial:
     return trial
 
 
-def _run(setting: RLSetting, method: Method) -> _Outcome:
+def _run(setting: AnySetting, method: Method) -> _Outcome:
     outcome = _Outcome(WatchedMethod(method))
     watched = outcome.watched
     try:

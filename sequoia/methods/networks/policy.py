@@ -35,6 +35,15 @@ class Minibatch(Samples):
     rewards: Tensor | None = None
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Examples(Samples):
+    """A classifier's experience."""
+
+    classes: Tensor
+    #: What it gave for each row before it heard the class.
+    logits: Tensor
+
+
 class Policy(nn.Module):
     """Holds a learner's own modules, so it has no state to save."""
 

@@ -3,8 +3,10 @@
 from sequoia.methods.strategies.anchors import EWC, L2, MAS
 from sequoia.methods.strategies.c_chain import CChain
 from sequoia.methods.strategies.cbp import ContinualBackprop
+from sequoia.methods.strategies.examples import DER, ERACE
 from sequoia.methods.strategies.hat import HAT
 from sequoia.methods.strategies.isolation import Isolating
+from sequoia.methods.strategies.lwf import LwF
 from sequoia.methods.strategies.memory import Consolidating
 from sequoia.methods.strategies.packnet import PackNet
 from sequoia.methods.strategies.parseval import Parseval
@@ -23,6 +25,8 @@ from sequoia.methods.strategies.weight_clip import WeightClip
 __all__ = [
     "AGEM",
     "CLEAR",
+    "DER",
+    "ERACE",
     "EWC",
     "HAT",
     "L2",
@@ -36,6 +40,7 @@ __all__ = [
     "ContinualBackprop",
     "Isolating",
     "L2Init",
+    "LwF",
     "PackNet",
     "Parseval",
     "Periodic",

@@ -109,12 +109,12 @@ class AGEM(Rehearsing):
         reference: Literal["cloning", "learner"] = option(
             "cloning",
             "The loss on the memory: the policy's divergence, or a replay learner's own loss on "
-            "kept transitions, for actor and critics together.",
+            "kept transitions, for actor and critics together. The latter is classifier's default.",
         )
 
     @property
     def needs_experience(self) -> tuple[str, ...]:  # type: ignore[override]
-        return () if self._clones else ("transitions",)
+        return () if self._clones else ("transitions", "examples")
 
     @property
     def _clones(self) -> bool:

@@ -1,4 +1,4 @@
-"""Training an off-policy learner on a sample of all that it has been through: Replay and CLEAR."""
+"""Training a learner on a sample of all that it has been through: Replay and CLEAR."""
 
 from __future__ import annotations
 
@@ -13,19 +13,35 @@ from sequoia.core.batches import Batch
 from sequoia.core.nested import map_leaves
 from sequoia.methods.strategies.memory import Reservoir
 from sequoia.methods.strategies.strategy import Strategy, register_strategy
+from sequoia.settings import Assumptions
 
 if TYPE_CHECKING:
     from sequoia.methods.appo.fragments import Fragments
 
+_LARGEST_ADDED_SHARE = 0.99
+
+
+class Remembering(Strategy):
+    """Keeps an even sample of all experience, of as many steps as its option `memory` says."""
+
+    def configure(self) -> None:
+        learner = self.learner
+        assert learner.experience is not None
+        rows = min(self.hparams.memory, learner.setting.train_steps) // learner.steps_in_a_row
+        self.reservoir = Reservoir(learner.experience, max(1, rows), f"{self.get_name()}.memory")
+
+    def remember(self, experience: Batch) -> None:
+        self.reservoir.add(experience, self.random)
+
 
 @register_strategy(name="replay")
-class Replay(Strategy):
+class Replay(Remembering):
     """Draws a share of each batch from a reservoir of all tasks' experience.
 
     Isele and Cosgun (2018).
     """
 
-    needs_experience = ("transitions", "fragments")
+    needs_experience = ("transitions", "fragments", "examples")
 
     @dataclass(frozen=True, kw_only=True)
     class HParams(Options):
@@ -44,18 +60,23 @@ class Replay(Strategy):
     def retains(self) -> bool:
         return self.hparams.share > 0
 
-    def configure(self) -> None:
-        learner = self.learner
-        assert learner.experience is not None
-        rows = min(self.hparams.memory, learner.setting.train_steps) // learner.steps_in_a_row
-        self.reservoir = Reservoir(learner.experience, max(1, rows), f"{self.get_name()}.memory")
-
-    def remember(self, experience: Batch) -> None:
-        self.reservoir.add(experience, self.random)
+    def refusal(self, assumptions: Assumptions) -> str | None:
+        if assumptions.supervised and self.hparams.share > _LARGEST_ADDED_SHARE:
+            limit = f"{self.get_name()}.share is at most {_LARGEST_ADDED_SHARE}"
+            return f"Replayed examples are added to a classifier's batch, so {limit}."
+        return super().refusal(assumptions)
 
     def mix(self, batch: Any) -> Any:
-        """Put the reservoir's rows first, in place of as many of the batch's own."""
-        count = round(self.hparams.share * batch.batch_size)
+        """Put the reservoir's rows first, in place of as many of the batch's own.
+
+        A classifier sees each example once, so its batch grows instead.
+        """
+        share, rows = self.hparams.share, batch.batch_size
+        if self.learner.setting.assumptions.supervised:
+            count = round(share / (1 - share) * rows)
+            batch = batch.rows(torch.arange(-count, rows, device=self.learner.device) % rows)
+        else:
+            count = round(share * rows)
         if not count:
             return batch
         kept, has_any = self.reservoir.draw(count, self.random), self.reservoir.seen > 0

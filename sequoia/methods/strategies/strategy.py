@@ -33,7 +33,7 @@ class Strategy(Component, nn.Module):
     needs_test_labels: ClassVar[bool] = False
     #: Whether its `select_task` gives all tasks the same tensors, and so is called with no labels.
     selects_without_labels: ClassVar[bool] = False
-    #: If it mixes in old experience, the kinds that it can: `transitions`, `fragments` or both.
+    #: If it takes old experience, the kinds that it can: `transitions`, `fragments`, `examples`.
     needs_experience: ClassVar[tuple[str, ...]] = ()
     #: Strategies act in rising order: 0 reads the weights, 1 changes them, 2 has the last word.
     order: ClassVar[int] = 0
@@ -63,6 +63,8 @@ class Strategy(Component, nn.Module):
             return f"{self.get_name()} needs tasks that come one after the other, announced."
         if self.needs_test_labels and not assumptions.labels_in_testing:
             return f"{self.get_name()} needs task labels in testing."
+        if self.needs_experience == ("examples",) and not assumptions.supervised:
+            return f"{self.get_name()} needs a supervised Setting."
         return None
 
     def wrap_layers(self, layers: Layers, role: str, setting: SettingView) -> nn.Module:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -24,7 +23,7 @@ from sequoia.core.method import Method
 from sequoia.core.seeding import seeded_globals
 from sequoia.envs.native import NATIVE_ENVS
 from sequoia.envs.native.family import NativeFamily
-from sequoia.results.fingerprints import Fingerprints
+from sequoia.results.fingerprints import PYTHON, Fingerprints
 from sequoia.settings.held_out import datasets_in
 
 if TYPE_CHECKING:
@@ -95,7 +94,7 @@ def fingerprints_of(setting: RLSetting, method: Method | None = None) -> Fingerp
             walk.read_classes()
             as_made = made.digests(walk)
             return Fingerprints(
-                python=f"{sys.version_info.major}.{sys.version_info.minor}",
+                python=PYTHON,
                 inputs=inputs,
                 factories=joined(walk.functions),
                 environment=joined(walk.classes, as_made),

@@ -10,8 +10,9 @@ from sequoia.core.method import Method
 from sequoia.core.seeding import derive_seed
 from sequoia.envs.base import TaskClock
 from sequoia.settings.held_out import HeldOut
+from sequoia.settings.plan import Plan
 from sequoia.settings.rl.evaluation import Evaluator
-from sequoia.settings.rl.plan import Plan, request_of
+from sequoia.settings.rl.plan import request_of
 
 
 class HeldOutTests:

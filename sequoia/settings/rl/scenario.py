@@ -10,7 +10,7 @@ from sequoia.capture import Capturer
 from sequoia.config.extras import versions_of
 from sequoia.config.options import as_json
 from sequoia.core.batches import Observations
-from sequoia.core.devices import describe_hardware, describe_versions
+from sequoia.core.devices import describe_versions
 from sequoia.core.errors import UsageError
 from sequoia.core.method import Method
 from sequoia.core.streams import Streams
@@ -23,10 +23,11 @@ from sequoia.results.records import TrainingCurve, within_stages
 from sequoia.settings.base import SettingView
 from sequoia.settings.held_out import JOINT_NUMBERS, datasets_in
 from sequoia.settings.loop import Phase
-from sequoia.settings.measurements import Measurements
+from sequoia.settings.measurements import Measurements, results_of
+from sequoia.settings.plan import Plan, view_of
 from sequoia.settings.rl.evaluation import Evaluator
 from sequoia.settings.rl.held_out_tests import HeldOutTests
-from sequoia.settings.rl.plan import Plan, curves_of, request_of, view_of
+from sequoia.settings.rl.plan import curves_of, request_of
 from sequoia.settings.rl.sharding import LOST_STEPS_NOTE, Ledger, Shards, read_shard_count
 
 
@@ -153,8 +154,7 @@ class RLScenario:
         return doubts
 
     def results(self, measurements: Measurements) -> Results:
-        plan = self._plan
-        env_steps = {"train": self.train_budget.total_spent, "valid": self.valid_budget.total_spent}
+        plan, env_steps = self._plan, {}
         if lost := self._ledger.lost_steps:
             env_steps["lost"] = lost
             measurements.notes.append(LOST_STEPS_NOTE.format(lost))
@@ -174,34 +174,8 @@ class RLScenario:
                 "held_out_returns": [test[count:] for test in tests],
                 "periodic_held_out_scores": [row[count:] for row in periodic.scores],
             }
-        return Results(
-            config=plan.config,
-            environment=setting.family.name,
-            test_returns=[test[:count] for test in tests],
-            training_curves=training,
-            tasks=as_json(schedule.tasks),
-            task_starts=None if task_change == "drawn" else list(schedule.starts),
-            task_change=task_change,
-            task_order=list(setting.order),
-            benchmark=plan.benchmark and plan.benchmark.in_order(setting.order),
-            periodic_steps=periodic.steps,
-            periodic_scores=[row[:count] for row in periodic.scores],
-            dormant_shares=None
-            if None in measurements.dormant_shares
-            else measurements.dormant_shares,
-            notes=measurements.notes,
-            costs=measurements.costs,
-            diagnostics=measurements.diagnostics,
-            env_steps=env_steps | {"test": measurements.test_steps},
-            backend=self.capturer.used,
-            versions=self.versions,
-            hardware=describe_hardware(plan.device),
-            wall_seconds=measurements.seconds,
-            capture_seconds=self.capturer.seconds,
-            fingerprints=plan.fingerprints,
-            train_log=measurements.log,
-            **held_out,
-        )
+        own = {"training_curves": training, "task_change": task_change, "env_steps": env_steps}
+        return results_of(plan, self, measurements, **own, **held_out)
 
     def _current_label(self) -> int | None:
         is_drawn = self.assumptions.task_change == "drawn"

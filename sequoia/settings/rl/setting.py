@@ -10,7 +10,6 @@ from sequoia.config.extras import require_extra
 from sequoia.config.setting_options import (
     DEFAULT_DATASET,
     DEFAULT_STEPS_PER_TASK,
-    MOST_PERIODIC_TESTS,
     MOST_ROWS,
     MOST_TASKS,
     RLSettingOptions,
@@ -32,10 +31,12 @@ from sequoia.settings.base import Setting
 from sequoia.settings.benchmarks import read_benchmark
 from sequoia.settings.held_out import HeldOut, hold_out, read_test_tasks
 from sequoia.settings.loop import Run
+from sequoia.settings.measurements import check_eval_every
 from sequoia.settings.monitor import Monitor
+from sequoia.settings.orders import order_of, read_order, reordered
+from sequoia.settings.plan import Plan, plan_run
 from sequoia.settings.progress import with_notebook_progress
-from sequoia.settings.rl.orders import order_of, read_task_order, reordered
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.rl.plan import plan_rl
 from sequoia.settings.rl.scenario import RLScenario
 
 _MOST_CURVE_CELLS = 10**7
@@ -64,7 +65,7 @@ class RLSetting(RLSettingOptions, Setting):
             object.__setattr__(self, "dataset_kwargs", self.resolved_dataset_kwargs)
         # Read now, so that mistakes show at once and later edits to the caller's schedule do not.
         object.__setattr__(self, "train_task_schedule", self._read_schedule())
-        object.__setattr__(self, "task_order", read_task_order(self.task_order))
+        object.__setattr__(self, "task_order", read_order("task_order", self.task_order))
         _ = self.family
         object.__setattr__(self, "test_tasks", read_test_tasks(self.test_tasks))
         if self.held_out and self.test_tasks:
@@ -75,8 +76,7 @@ class RLSetting(RLSettingOptions, Setting):
         ):
             test_rows = len(tasks) * self.test_episodes_per_task
             check_range(f"{name} * test_episodes_per_task", test_rows, at_most=MOST_ROWS)
-        if self.eval_every is not None:
-            self._check_eval_every(self.eval_every)
+        check_eval_every(self.eval_every, self.schedule.total_steps)
         if self.reset_every is not None:
             self._check_reset_every(self.reset_every)
 
@@ -149,6 +149,9 @@ class RLSetting(RLSettingOptions, Setting):
         listed = self._listed_schedule()
         return reordered(listed, order_of(self.task_order, len(listed.tasks), self.seed))
 
+    def _plan(self, method: Method) -> "Plan[RLSetting]":
+        return plan_rl(self, method)
+
     def _listed_schedule(self) -> TaskSchedule:
         if self.train_task_schedule is None and self._has_the_benchmarks_dataset:
             tasks, starts = self.benchmark.first_tasks(self.nb_tasks), None
@@ -218,16 +221,6 @@ class RLSetting(RLSettingOptions, Setting):
                 raise
             raise UsageError(f"{error} No dataset is given, so it is {DEFAULT_DATASET}.") from None
         return tasks if starts is None else dict(zip(starts, tasks, strict=True))
-
-    def _check_eval_every(self, steps: int) -> None:
-        total = self.schedule.total_steps
-        if steps > total:
-            raise UsageError(f"eval_every is {steps:,}, but training ends at {total:,} steps.")
-        if total // steps > MOST_PERIODIC_TESTS:
-            raise UsageError(
-                f"eval_every is {steps:,}, which makes {total // steps:,} tests in {total:,} "
-                f"steps. The most is {MOST_PERIODIC_TESTS:,}."
-            )
 
     def _check_reset_every(self, steps: int) -> None:
         schedule = self.schedule

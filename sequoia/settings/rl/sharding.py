@@ -17,7 +17,8 @@ from sequoia.envs.budget import StepBudget
 from sequoia.envs.scores import TrainingCurves
 from sequoia.envs.shards import Grant, Receipt, Shard, seal_shard, sums_of
 from sequoia.settings.loop import Phase
-from sequoia.settings.rl.plan import Plan, curves_of, request_of
+from sequoia.settings.plan import Plan
+from sequoia.settings.rl.plan import curves_of, request_of
 
 #: The batched steps that a shard may hold unsettled. With many more, shards could work far apart
 #: on the task clock, and so train on several tasks at once.

@@ -5,7 +5,8 @@ import warnings
 import torch
 
 from sequoia.envs.base import TaskClock
-from sequoia.settings.rl.plan import plan_run, request_of
+from sequoia.settings.plan import plan_run
+from sequoia.settings.rl.plan import request_of
 from tests.helpers import Scripted, small
 
 

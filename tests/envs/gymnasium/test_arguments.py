@@ -20,7 +20,7 @@ from sequoia.settings import (
     IncrementalRLSetting,
     MultiTaskRLSetting,
 )
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from tests.envs.gymnasium.running import always, brief, notes_of, run_quietly
 from tests.envs.gymnasium.toys import Configured, Priced, Toy, toy
 from tests.helpers import Scripted

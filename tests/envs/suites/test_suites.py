@@ -24,7 +24,7 @@ from sequoia.methods.registry import METHODS
 from sequoia.settings import IncrementalRLSetting
 from sequoia.settings.benchmarks import read_benchmark
 from sequoia.settings.benchmarks.on_suites import ON_SUITES
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from tests.helpers import ROOT, Scripted
 
 needs_minigrid = pytest.mark.skipif(not is_installed("minigrid"), reason="needs the extra minigrid")

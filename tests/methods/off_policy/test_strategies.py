@@ -14,7 +14,7 @@ from sequoia.settings import (
     IncrementalRLSetting,
     TaskIncrementalRLSetting,
 )
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from tests.helpers import assert_same_state, on_gpu, small
 from tests.methods.off_policy.runs import VARIANTS, learner, train, weights_of
 from tests.methods.strategies.directions import acting_the_right_way

@@ -12,7 +12,7 @@ from sequoia.methods import APPO, HAT, PPO, PQN, SI, Strategy, register_strategy
 from sequoia.methods.networks.policy import Samples
 from sequoia.methods.strategies.strategy import STRATEGIES
 from sequoia.settings import IncrementalRLSetting, TaskIncrementalRLSetting
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from sequoia.settings.rl.tree import SETTINGS
 from tests.cues import cue_setting
 from tests.experiments.breaks import Crash, CrashAfter

@@ -8,7 +8,7 @@ from sequoia.methods import AGEM, EWC, L2, MAS, PPO, SAC, Clone, ReDo, ShrinkPer
 from sequoia.methods.ops.dormancy import dormant_units
 from sequoia.results.variants import variants_of
 from sequoia.settings import DiscreteTaskAgnosticRLSetting, IncrementalRLSetting
-from sequoia.settings.rl.plan import plan_run
+from sequoia.settings.plan import plan_run
 from sequoia.settings.rl.tree import SETTINGS
 from tests.helpers import assert_same_state, on_gpu
 from tests.methods.off_policy import runs as replaying

@@ -1,4 +1,4 @@
-"""`task_order`: which task is trained in each place of the sequence."""
+"""`task_order` and `class_order`: what comes in each place of the sequence."""
 
 import random
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from sequoia.envs.tasks import TaskSchedule
 SHUFFLED = "shuffled"
 
 
-def read_task_order(given: Any) -> tuple[int, ...] | str | None:
-    """Return task numbers, `shuffled` or None."""
+def read_order(option: str, given: Any) -> tuple[int, ...] | str | None:
+    """Return numbers, `shuffled` or None."""
     if isinstance(given, range) or hasattr(given, "tolist"):
         given = list(given) if isinstance(given, range) else given.tolist()
     if means_unset(given):
@@ -24,11 +24,11 @@ def read_task_order(given: Any) -> tuple[int, ...] | str | None:
     if isinstance(given, str) and fold(given) == SHUFFLED:
         return SHUFFLED
     try:
-        return convert("task_order", given, tuple[int, ...])
+        return convert(option, given, tuple[int, ...])
     except UsageError:
         raise UsageError(
-            f"task_order is a list of task numbers, such as [2, 0, 1], or {SHUFFLED}, "
-            f"not {shown(given)}."
+            f"{option} is a list of {option.removesuffix('_order')} numbers, such as [2, 0, 1], or "
+            f"{SHUFFLED}, not {shown(given)}."
         ) from None
 
 
