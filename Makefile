@@ -6,7 +6,7 @@ GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 RETENTION := $(addprefix ppo+,ewc mas l2 clone agem packnet)
 PLASTICITY := $(addprefix ppo+,l2_init shrink_perturb redo reset)
 MEASUREMENTS := against_peers first_solve stages strategies scaling whole_run \
-	off_policy runners against_rllib suites minatar jobs leaderboard
+	off_policy runners against_rllib suites minatar supervised jobs leaderboard
 # The variable silences the theme's notice of its successor.
 MKDOCS := NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs
 TRITON_TESTS ?= tests/gpu/test_triton.py

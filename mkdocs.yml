@@ -36,6 +36,7 @@ nav:
           - reference/grid-world.md
           - reference/minatar.md
           - reference/suites.md
+          - reference/supervised.md
       - Methods:
           - reference/strategies.md
           - reference/ppo.md

@@ -10,6 +10,11 @@ exports:
     Assumptions Benchmark ContinualRLSetting DiscreteTaskAgnosticRLSetting IncrementalRLSetting
     MultiTaskRLSetting RLSetting Setting SettingView TaskIncrementalRLSetting TraditionalRLSetting
     Actions Observations Rewards
+    ClassIncrementalSetting ContinualSLSetting DiscreteTaskAgnosticSLSetting DomainIncrementalSLSetting
+    IncrementalSLSetting MultiTaskSLSetting SLSetting TaskIncrementalSLSetting TraditionalSLSetting
+  sequoia.settings.sl:
+    ClassIncrementalSetting ContinualSLSetting DiscreteTaskAgnosticSLSetting DomainIncrementalSLSetting
+    IncrementalSLSetting MultiTaskSLSetting SLSetting TaskIncrementalSLSetting TraditionalSLSetting
   sequoia.settings.rl:
     ContinualRLSetting DiscreteTaskAgnosticRLSetting IncrementalRLSetting MultiTaskRLSetting
     RLSetting TaskIncrementalRLSetting TraditionalRLSetting
@@ -22,7 +27,7 @@ exports:
     RandomMethod ReDo Replay Reset ShrinkPerturb Strategy capture check_method random_batch
     register_method register_strategy
     ContinualBackprop Parseval TRAC CChain UPGD WeightClip SI ProgressiveNetwork HAT ProgressCompress
-    Periodic Consolidating Isolating
+    Periodic Consolidating Isolating Classifier DER ERACE LwF
   sequoia.envs:
     AddDoneToObservation ConvertToFromTensors EnvDataset GymDataLoader MultiTaskEnvironment
     PixelObservationWrapper SmoothTransitions TypedObjectsWrapper make_batched_env OldAPIWrapper
@@ -57,6 +62,7 @@ members:
     parse(given, name=)
     value(*, progress, steps)
   sequoia.settings:Setting: name assumptions apply(method)
+  sequoia.settings:SLSetting: Observations Actions Rewards apply(method, *, monitors=)
   sequoia.settings:RLSetting: Observations Actions Rewards apply(method, *, monitors=)
   sequoia.settings:RLSetting.Observations:
     x task_labels done action_mask batch_size
@@ -65,7 +71,7 @@ members:
     numpy()
   sequoia.settings:RLSetting.Actions: y_pred __init__(y_pred)
   sequoia.settings:RLSetting.Rewards: y terminated truncated final_x
-  sequoia.settings:Assumptions: task_change known_boundaries labels_in_training labels_in_testing
+  sequoia.settings:Assumptions: task_change known_boundaries labels_in_training labels_in_testing supervised
   sequoia.settings:SettingView:
     name assumptions observation_space action_space reward_space batch_size max_episode_steps
     nb_tasks fit_steps train_steps device backend seed capture log checkpoint at_end
@@ -356,6 +362,22 @@ options:
   Periodic: ""
   Consolidating: ""
   Isolating: ""
+  SLSetting: &supervised
+    dataset data_dir task_kind nb_tasks increment class_order epochs_per_task blur score eval_every
+    full_test_every batch_size seed device backend
+  continual_sl: *supervised
+  discrete_task_agnostic_sl: *supervised
+  incremental_sl: *supervised
+  domain_incremental_sl: *supervised
+  task_incremental_sl: *supervised
+  traditional_sl: *supervised
+  multi_task_sl: *supervised
+  classifier:
+    optimizer weight_decay betas eps hidden activation norm cnn cnn_filters network multihead
+    normalize_observations restart_schedules deterministic lr max_grad_norm horizon
+  lwf: interval strength temperature
+  der: memory batch alpha beta
+  er_ace: memory batch
   cbp: strength maturity decay
   parseval: strength
   trac: strength first_scale
@@ -460,6 +482,7 @@ flags:
     batch_size max_episode_steps train_task_schedule num_workers env_timeout seed device backend
     dataset_kwargs
     full_test_every task_order test_tasks reset_every diagnostics
+    data_dir task_kind increment class_order epochs_per_task blur
   sequoia list: ""
   sequoia info: ""
   sequoia bench:
@@ -468,6 +491,7 @@ flags:
     eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
     full_test_every task_order test_tasks reset_every diagnostics vary
+    data_dir task_kind increment class_order epochs_per_task blur
   sequoia leaderboard: output rank_by merge_edits rows rename columns
   sequoia certify:
     jobs ray benchmark setting seeds first_seed output checkpoint_every logger gif eval_every
@@ -478,9 +502,10 @@ flags:
     score eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
     full_test_every task_order test_tasks reset_every diagnostics rank_by
+    data_dir task_kind increment class_order epochs_per_task blur
   sequoia reproduce:
     jobs ray seeds first_seed output checkpoint_every logger gif diagnostics eval_every num_workers
-    env_timeout device backend full_test_every
+    env_timeout device backend full_test_every data_dir
   sequoia evaluate: seed method device test_episodes_per_task
   sequoia gif: seed method device tasks output
   sequoia transfer: reference

@@ -68,6 +68,11 @@ def check_tensor_environment(output, folder):
     assert float(re.search(r"final_performance +(\S+)", output)[1]) > 0.8
 
 
+def check_own_data(output, folder):
+    plain, replayed = map(float, re.findall(r"final_performance +(\S+)", output))
+    assert plain < 0.5 < 0.9 < replayed
+
+
 def check_each_learns(output, folder):
     assert min(mean_returns(output)) > LEARNED
 
@@ -77,6 +82,7 @@ ON_ANY_BACKEND = ("own_network", "own_optimizer", "task_masks")
 OUTCOMES = {
     **dict.fromkeys(ON_ANY_BACKEND, check_each_learns),
     "tensor_environment": check_tensor_environment,
+    "own_data": check_own_data,
     "own_shards": check_own_shards,
     "own_strategy": check_own_strategy,
     "custom_environment": check_custom_environment,

@@ -16,7 +16,7 @@ from sequoia.config.stored import defaults_of
 from sequoia.methods import SAC, PolicyHead, RandomMethod
 from sequoia.methods.registry import METHODS
 from sequoia.methods.strategies.strategy import STRATEGIES
-from sequoia.settings import IncrementalRLSetting, RLSetting
+from sequoia.settings import IncrementalRLSetting, RLSetting, SLSetting
 from sequoia.settings.plan import plan_run
 from tests.helpers import ROOT
 
@@ -25,11 +25,14 @@ CLASSES = {
     for registry in (METHODS, STRATEGIES)
     for name in registry.names()
     if (found := registry.find(name)).__module__.startswith("sequoia.")
-} | {"setting": RLSetting, "PolicyHead": PolicyHead.HParams}
+} | {"setting": RLSetting, "sl": SLSetting, "PolicyHead": PolicyHead.HParams}
 #: Whose options the tables are, by page or by the start of a heading.
 OWNERS = {
     "settings": "setting",
     "networks": "ppo pqn appo base sac dqn mbpo mapo",
+    "supervised": "sl",
+    "supervised#The": "classifier",
+    "supervised#Strategies": "lwf der er_ace",
     "ppo": "ppo",
     "pqn": "pqn",
     "appo": "appo",

@@ -74,6 +74,9 @@ class StreamDataset(SettingDataset):
             return self._guard.admit(actions)[:rows]
         return ActionGuard(self._env.single_action_space, rows, self.device).admit(actions)
 
+    def _reset(self, seed: Any, options: Any) -> tuple[Observations, dict[str, Any]]:
+        return self.observe(), super()._reset(seed, options)[1]
+
     def _after_step(self, step: Step) -> Step:
         rows = self._next_rows
         return step if rows == self.num_envs else (step[0][:rows], *step[1:])

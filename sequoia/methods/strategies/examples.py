@@ -11,13 +11,13 @@ from sequoia.methods.networks.policy import Examples
 from sequoia.methods.strategies.replay import Remembering
 from sequoia.methods.strategies.strategy import register_strategy
 
+_BATCH = "Examples in each draw. Unset: the batch size."
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExamplesHParams(Options):
     memory: int = option(500, "Examples kept, of all tasks together.", at_least=1)
-    batch: int | None = option(
-        None, "Examples in each draw. Unset: the batch size.", at_least=1, at_most=2**16
-    )
+    batch: int | None = option(None, _BATCH, at_least=1, at_most=2**16)
 
 
 class ReplayingExamples(Remembering):
@@ -68,6 +68,8 @@ class ERACE(ReplayingExamples):
     @dataclass(frozen=True, kw_only=True)
     class HParams(ExamplesHParams):
         """The options of ERACE."""
+
+        batch: int | None = option(None, _BATCH, at_least=1, at_most=2**16, search=[8, 32, 128])
 
     def configure(self) -> None:
         super().configure()

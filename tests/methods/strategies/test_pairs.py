@@ -36,7 +36,10 @@ def plain_weights(learner, setting):
 
 
 def test_these_are_all_the_strategies():
-    assert sorted([*NAMES, *BASELINES, "clear", "replay"]) == STRATEGIES.names()
+    assert (
+        sorted([*NAMES, *BASELINES, "clear", "replay", "der", "er_ace", "lwf"])
+        == STRATEGIES.names()
+    )
 
 
 @pytest.mark.parametrize("setting", SETTINGS.values())
