@@ -21,6 +21,7 @@ from sequoia.experiments import (
 from sequoia.experiments.reproduction import _plan
 from sequoia.experiments.reproduction.table import read_table
 from sequoia.methods import Classifier, RandomMethod, Replay, check_method
+from sequoia.methods.checking.check import _settings_for
 from sequoia.settings.sl.tree import SETTINGS
 from tests.supervised.test_data import write_idx
 from tests.supervised.toys import NUMBERED, blobs, toy
@@ -65,7 +66,7 @@ def test_a_folder_tells_ones_own_data_from_other_data(tmp_path):
 def test_a_grid_makes_a_board_of_accuracies(tmp_path):
     options = {"dataset": NUMBERED, "nb_tasks": 3, "class_order": "shuffled", "batch_size": 8}
     bench(
-        "incremental_sl",
+        settings="incremental_sl",
         methods=["random", "ppo"],
         seeds=2,
         options=options,
@@ -86,8 +87,8 @@ def test_a_grid_makes_a_board_of_accuracies(tmp_path):
 @pytest.mark.slow
 def test_a_sweep_finds_the_rate_that_learns(tmp_path):
     found = run_sweep(
-        "traditional_sl",
-        "classifier",
+        setting="traditional_sl",
+        method="classifier",
         options={"dataset": blobs()},
         search={"classifier.lr": [1e-6, 0.1]},
         trials=4,
@@ -101,10 +102,14 @@ def test_the_checker_runs_a_method_on_the_branches_that_it_claims():
     class Mine(RandomMethod):
         pass
 
-    record = check_method(RandomMethod, batch_size=2, nb_tasks=2, eval_every=70, seed=1)
-    assert {run.setting for run in record} > {*SETTINGS}
-    rl_only = check_method(Mine, dataset="CartPole-v1", batch_size=2)
-    assert not {run.setting for run in rl_only} & {*SETTINGS}
+    def branches(method, dataset=None, **options):
+        found = _settings_for(method, None, {"dataset": dataset, **options})
+        return {each.name[-2:] for each in found}
+
+    assert branches(RandomMethod(), batch_size=2) == {"rl", "sl"}
+    assert branches(RandomMethod(), "mnist") == branches(RandomMethod(), increment=2) == {"sl"}
+    assert branches(RandomMethod(), "CartPole-v1") == branches(RandomMethod(), cycles=2) == {"rl"}
+    assert (branches(Mine()), branches(Classifier())) == ({"rl"}, {"sl"})
     (run,) = check_method(
         lambda: Classifier(horizon=8, hidden=[4], strategies=[Replay()]),
         settings=[SETTINGS["incremental_sl"]],

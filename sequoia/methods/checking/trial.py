@@ -11,6 +11,7 @@ from sequoia.methods.checking.saving import saving_problems
 from sequoia.methods.checking.states import changed, listed
 from sequoia.methods.checking.watched import Stopped, WatchedMethod
 from sequoia.methods.random_method import RandomMethod
+from sequoia.settings.plan import plan_run
 from sequoia.settings.resuming import can_resume
 from sequoia.settings.tree import AnySetting
 
@@ -42,8 +43,14 @@ class _Outcome:
     train_steps: int = 0
 
 
-def run_trial(setting: AnySetting, make: Callable[[], Method]) -> Trial:
+def run_trial(setting: AnySetting, make_plain: Callable[[], Method]) -> Trial:
     """Run the Method eagerly. If that works, run it again, and under capture if it captures."""
+
+    def make() -> Method:
+        # The Setting would give its presets to the stand-in alone.
+        plan_run(setting, method := make_plain())
+        return method
+
     first = _run(setting, make())
     watched = first.watched
     trial = Trial(list(watched.problems), [], first.train_steps)
