@@ -1,3 +1,4 @@
+inherits: defaults
 ppo: {lr: 0.002, ent_coef: 0.1}
 ewc: {strength: 30, online: true}
 clone: {strength: 0.1}
