@@ -21,11 +21,11 @@ from sequoia.envs.base import EnvFamily, EnvRequest, ScoredEnv, TaskClock
 from sequoia.envs.pictures import Shot, step_seconds, take_shots
 from sequoia.envs.scores import FirstEpisodes
 from sequoia.experiments.loading import load_trained, read_seed
-from sequoia.settings import RLSetting
 from sequoia.settings.plan import Plan
 from sequoia.settings.rl.evaluation import Round, play
 from sequoia.settings.rl.held_out_tests import HeldOutTests
 from sequoia.settings.rl.plan import request_of
+from sequoia.settings.tree import AnySetting
 
 MOST_TILES, MOST_FRAMES = 25, 128
 _COLUMNS, _LABEL_HEIGHT, _GAP = 5, 20, 4
@@ -39,7 +39,7 @@ def make_gifs(
     tasks: Sequence[int] | None = None,
     seed: int | None = None,
     output: str | Path | None = None,
-    setting: RLSetting | None = None,
+    setting: AnySetting | None = None,
     method: Any = None,
     device: str | None = None,
 ) -> list[Path]:

@@ -41,8 +41,8 @@ class Data:
 
     @property
     def space(self) -> spaces.Box:
-        ends = (0, 1) if self.train.x.dtype == torch.uint8 else (-np.inf, np.inf)
-        return spaces.Box(*ends, shape=self.train.x.shape[1:])
+        low, high = (0.0, 1.0) if self.train.x.dtype == torch.uint8 else (-np.inf, np.inf)
+        return spaces.Box(low, high, shape=tuple(self.train.x.shape[1:]))
 
     @functools.cached_property
     def digest(self) -> str:

@@ -81,7 +81,7 @@ def read_table(given: str | Path) -> Table:
         path = _SHIPPED / f"{resolve_name(given, table_names(), 'table')}.yaml"
     name, content = read_config(path, "table")
     try:
-        return Table(**content | {"name": name})
+        return Table(**{**content, "name": name})
     except UsageError as error:
         raise UsageError(f"In {path}: {error}") from None
 

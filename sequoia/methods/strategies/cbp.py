@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +56,7 @@ class ContinualBackprop(Strategy):
         decay: float = option(0.99, "The decay of a unit's utility.", at_least=0, at_most=0.99999)
 
     def configure(self) -> None:
-        self.units = nn.ModuleList(map(_Units, self.learner.require_hidden_layers(self)))
+        self.units: Any = nn.ModuleList(map(_Units, self.learner.require_hidden_layers(self)))
         self.learner.optimizer.count_steps_by_weight()
 
     def after_step(self) -> None:

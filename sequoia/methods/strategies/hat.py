@@ -1,6 +1,7 @@
 """Hard attention to the task."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -115,7 +116,8 @@ class HAT(Isolating):
         gated.slope.fill_(self.hparams.slope)
         self.used.copy_(torch.maximum(self.used, gated.gates()))
         taken, below = dict[Tensor, Tensor](), self.used.new_ones(1)
-        for linear, own in zip(gated.linears, self.used.split(gated.widths), strict=True):
+        linears: Any = gated.linears
+        for linear, own in zip(linears, self.used.split(gated.widths), strict=True):
             inputs = below.repeat(linear.in_features // len(below))
             taken |= {linear.weight: torch.minimum(own[:, None], inputs), linear.bias: own}
             below = own

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +31,8 @@ class Active(nn.Module):
 
     def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
         known, x = x.detach(), self.stages[0](x)
-        for depth, (linear, after) in enumerate(self.stages[1:]):  # type: ignore[misc,arg-type]
+        later: Any = self.stages[1:]
+        for depth, (linear, after) in enumerate(later):
             known = self.frozen[depth](known)
             x = after(linear(x) + self.laterals[depth](known))
         return x

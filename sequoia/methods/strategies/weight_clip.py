@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sequoia.config.options import Options, Range, option
 from sequoia.methods.strategies.strategy import Strategy, register_strategy
@@ -28,7 +28,9 @@ class WeightClip(Strategy):
 
     def configure(self) -> None:
         learner = self.learner
-        bounds = {each: torch.full_like(each, math.inf) for each in learner.optimizer.weights}
+        bounds: dict[Tensor, Tensor] = {
+            each: torch.full_like(each, math.inf) for each in learner.optimizer.weights
+        }
         for layer in learner.model.modules():
             if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
                 for each in bounds.keys() & {layer.weight, layer.bias}:
