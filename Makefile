@@ -5,6 +5,7 @@ GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 
 RETENTION := $(addprefix ppo+,ewc mas l2 clone agem packnet)
 PLASTICITY := $(addprefix ppo+,l2_init shrink_perturb redo reset)
+LONG = --seeds 5 --backend compile --output runs/baselines/long $(ARGS)
 MEASUREMENTS := against_peers first_solve stages strategies scaling whole_run \
 	off_policy runners against_rllib suites minatar supervised jobs leaderboard
 # The variable silences the theme's notice of its successor.
@@ -22,6 +23,11 @@ run: .venv/.run
 	$(BIN)/sequoia --setting settings/cartpole_sensors.yaml --method ppo+clone $(ARGS)
 
 baselines: .venv/.run
+	$(BIN)/sequoia bench --setting incremental_rl --benchmark cartpole-sensors-long-v1 \
+		--method ppo ppo+reset ppo+clone ppo+agem ppo+ewc methods/ppo_summed_ewc.yaml $(LONG)
+	$(BIN)/sequoia bench --setting task_incremental_rl --benchmark cartpole-sensors-long-v1 \
+		--method ppo+packnet $(LONG)
+	$(BIN)/sequoia leaderboard runs/baselines/long --output runs/baselines/long_board
 	$(BIN)/sequoia bench --setting incremental_rl task_incremental_rl --benchmark cartpole-sensors-v1 \
 		--method ppo $(RETENTION) $(PLASTICITY) --seeds 10 --output runs/baselines/sensors $(ARGS)
 	$(BIN)/sequoia bench --setting incremental_rl --benchmark cartpole-offsets-v1 \

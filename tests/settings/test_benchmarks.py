@@ -21,6 +21,8 @@ from tests.helpers import ROOT, Scripted
 # A published version never changes. If one of these does, publish a new version instead.
 PINNED = {
     "cartpole-sensors-v1": "0faa2f7c6cd7cec2",
+    "cartpole-sensors-long-v1": "97d5947b73792bb0",
+    "minatar-native-v1": "f46a782fb1c66b1d",
     "pendulum-sensors-v1": "1329132265ae808a",
     "grid-10-v1": "26869fe5f1459afa",
     "grid-100-v1": "6ce8fcc30f8af01d",
@@ -41,7 +43,7 @@ ON_SUITES = {
     "minatar-v2": "ba82b4ae088a24f2",
     "atari-6-v2": "50db0fcec4a948b8",
 }
-SENSORS = "cartpole-sensors-v1"
+SENSORS, LONG = "cartpole-sensors-v1", "cartpole-sensors-long-v1"
 TINY = {
     "name": "tiny-v1",
     "dataset": "CartPole-v1",
@@ -73,12 +75,19 @@ def test_published_benchmarks_never_change():
     assert fingerprints == PINNED | ON_SUITES
 
 
-@pytest.mark.parametrize("name", sorted(set(PINNED) - {"grid-100-v1", "grid-100-v2"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(PINNED) - {"grid-100-v1", "grid-100-v2", "minatar-native-v1"})
+)
 def test_the_stored_certificate_is_of_todays_definition_and_presets(name, capsys):
     certificate = read_benchmark(name).valid_certificate
     options = plan(benchmark=name).config["method"]["options"]
     assert certificate["options"]["fine_tuning"]["method"]["options"].items() <= options.items()
-    assert certificate["earned"] == (name != "cartpole-physics-v1")
+    assert certificate["earned"] == (name not in ("cartpole-physics-v1", LONG))
+    if name == LONG:
+        assert certificate["headroom"]["state"] == "earned"
+        for tried in certificate["headroom"]["tried"]:
+            ((strategy, stored),) = tried["options"]["method"]["strategies"].items()
+            assert read_benchmark(name).presets[strategy].items() <= stored.items()
     assert main(["info", name]) == 0
     assert " ".join(certificate["verdict"].split()[:6]) in capsys.readouterr().out
 
