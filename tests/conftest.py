@@ -1,13 +1,16 @@
 import gc
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
 
+from sequoia.envs.supervised.published import PUBLISHED
 from sequoia.settings import RLSetting
 from tests import simulated_gpu
+from tests.supervised.toys import write_idx
 from tests.thinning import thin_out
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -37,6 +40,15 @@ def _quick_collections():
     """With torch and the rest imported, each full collection would take a third of a second."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_downloads(tmp_path_factory):
+    """`mnist` is a few made-up images, and a data set's address is one that cannot be opened."""
+    os.environ["SEQUOIA_DATA_DIR"] = str(
+        write_idx(tmp_path_factory.mktemp("data") / "mnist").parent
+    )
+    PUBLISHED.update({name: replace(each, url="nowhere:///") for name, each in PUBLISHED.items()})
 
 
 @pytest.fixture

@@ -25,9 +25,13 @@ OPTION_PAGES = {
     "BaseMethod": "base-method",
     "Benchmark": "benchmarks",
     "CLEAR": "appo",
+    "Classifier": "supervised",
+    "LwF": "supervised",
     "PolicyHead": "base-method",
     "RLSetting": "settings",
+    "ReplayingExamples": "supervised",
     "SB3Method": "sb3",
+    "SLSetting": "supervised",
     "Strategy": "strategies",
 }
 

@@ -84,7 +84,9 @@ def hint_for(name: str, known: Iterable[str]) -> str:
         return advice
     meant = _matching(given, names, _is_respelt, owner_too=True)
     meant = meant or _matching(given, names, _is_misspelt, owner_too=True)
-    if not meant and len(longer := _matching(given, names, _is_cut_short)) == 1:
+    longer = [] if meant else _matching(given, names, _is_cut_short)
+    # A Setting's two branches count as one name.
+    if len({re.sub(r"_[rs]l$", "", each) for each in longer}) == 1:
         meant = longer
     if meant:
         return f"Did you mean {' or '.join(map(repr, meant[:_MOST_OFFERED]))}?"

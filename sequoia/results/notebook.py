@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-import jinja2
 from matplotlib import figure, rc_context
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
@@ -90,6 +89,9 @@ def _rows_of(table: Table) -> Iterable[tuple[Any, ...]]:
 
 
 @cache
-def _template() -> jinja2.Template:
+def _template() -> Any:
+    # A plain run imports this module for its plots alone.
+    import jinja2
+
     environment = jinja2.Environment(autoescape=True, finalize=printable, trim_blocks=True)
     return environment.from_string(_TEMPLATE, {"rows_of": _rows_of})

@@ -244,5 +244,6 @@ def test_a_state_dict_that_raises_costs_only_checkpoints(tmp_path):
     method.state_dict = lambda: 1 / 0
     with pytest.warns(UserWarning, match=r"No checkpoint was saved \(ZeroDivisionError") as heard:
         results = run_in_folder(small(), method, tmp_path, checkpoint_every=8)
-    assert len(heard) == 1
+    assert ["state_bytes" in str(each.message) for each in heard] == [False, True]
+    assert results.costs["state_bytes"] is None
     assert results == small().apply(RandomMethod())

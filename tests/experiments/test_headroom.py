@@ -83,7 +83,9 @@ def test_one_strategy_of_each_kind_is_needed_however_the_learner_is_spelt(learne
 
 def test_every_shipped_retention_strategy_is_a_candidate():
     classes = [getattr(strategies, name) for name in strategies.__all__ if name[0].isupper()]
-    shipped = [each() for each in classes if each is not strategies.Strategy]
+    shipped = [each() for each in classes if "_registered_name" in vars(each)]
+    # The supervised Settings have no certificates.
+    shipped = [each for each in shipped if each.needs_experience != ("examples",)]
     assert {each.get_name() for each in shipped if each.retains} == set(RETENTION)
 
 
@@ -152,6 +154,8 @@ def test_it_shares_a_benchs_runs_and_stops_at_the_ceiling(trained, monkeypatch, 
     found = json.loads(Path("tiny.certificate.json").read_text())["headroom"]
     assert found["not_tried"] == [
         {"method": "ppo+agem", "reason": "it has no tuned preset here"},
+        {"method": "ppo+progress_compress", "reason": "it has no tuned preset here"},
+        {"method": "ppo+si", "reason": "it has no tuned preset here"},
         {"method": "ppo+mas", "reason": "it has no tuned preset here"},
         {"method": "ppo+l2", "reason": "ppo+ewc had ruled out the finding"},
     ]

@@ -304,7 +304,8 @@ def test_checkpoints_come_at_the_same_steps_wherever_hidden_tasks_switch(tmp_pat
         run_in_folder(setting, Spy(), tmp_path / str(switch), checkpoint_every=50)
         return steps
 
-    assert saved_at(20) == saved_at(90) == [13, 25, 32]
+    # The last call measures the cost `state_bytes`.
+    assert saved_at(20) == saved_at(90) == [13, 25, 32, 32]
 
 
 @pytest.mark.parametrize("every", [0, -1, 1.5, "often"])

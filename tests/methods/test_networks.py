@@ -231,7 +231,7 @@ SHARED = nn.Linear(4, 3)
         ({"network": lambda space: 3}, "must return an nn.Module"),
         ({"network": lambda space: nn.Linear(5, 3)}, "failed on a batch of 2 observations in Box"),
         ({"network": lambda space: nn.Flatten(0)}, r"\[rows, n\].*shape \[8\]"),
-        ({"network": lambda space: nn.Identity(), "strategies": [ReDo()]}, "no units to recycle"),
+        ({"network": lambda space: nn.Identity(), "strategies": [ReDo()]}, "redo finds no units"),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sequoia.results.plots import learning_curves, png_of
+from sequoia.results.notebook import png_of
+from sequoia.results.plots import learning_curves
 from sequoia.results.records import TrainingCurve
 from tests.results.by_hand import SCORES, benchmark, episodes, many, worked
 

@@ -87,7 +87,8 @@ def test_the_stored_certificate_is_of_todays_definition_and_presets(name, capsys
         assert certificate["headroom"]["state"] == "earned"
         for tried in certificate["headroom"]["tried"]:
             ((strategy, stored),) = tried["options"]["method"]["strategies"].items()
-            assert read_benchmark(name).presets[strategy].items() <= stored.items()
+            described = plan(choose_method(tried["method"]).build({}), name).config["method"]
+            assert stored.items() <= described["strategies"][strategy].items()
     assert main(["info", name]) == 0
     assert " ".join(certificate["verdict"].split()[:6]) in capsys.readouterr().out
 
@@ -115,8 +116,8 @@ def test_the_fingerprint_covers_all_that_a_score_depends_on():
 def test_tasks_depend_on_the_version_alone(name):
     tasks = read_benchmark(name).tasks
     for setting in SETTINGS.values():
-        if setting is ContinualRLSetting and name.startswith("grid"):
-            with pytest.raises(UsageError, match="cannot be interpolated"):
+        if setting is ContinualRLSetting and name.startswith(("grid", "minatar")):
+            with pytest.raises(UsageError, match=r"cannot (be interpolated|drift)"):
                 setting(benchmark=name)
         else:
             options = {"seed": 3, "batch_size": 7, "train_steps_per_task": 99}

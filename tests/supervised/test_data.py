@@ -6,7 +6,6 @@ import io
 import os
 import pickle
 import shutil
-import struct
 import tarfile
 import threading
 from dataclasses import replace
@@ -23,32 +22,11 @@ from sequoia import UsageError
 from sequoia.envs.supervised.published import PUBLISHED
 from sequoia.methods import Classifier, RandomMethod, Replay
 from sequoia.settings import IncrementalSLSetting
-from tests.supervised.toys import NUMBERED, toy
+from tests.supervised.toys import IMAGES, NUMBERED, toy, write_idx
 
 #: Debian's dataset-fashion-mnist, which .ci/run installs.
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 needs_fashion = pytest.mark.skipif(not FASHION.exists(), reason="needs dataset-fashion-mnist")
-IMAGES = np.random.default_rng(0).integers(0, 256, (100, 3, 32, 32), dtype=np.uint8)
-
-
-@pytest.fixture(autouse=True)
-def _no_download(monkeypatch):
-    """Each data set's address is one that cannot be opened, unless a test serves it."""
-    for name, each in PUBLISHED.items():
-        monkeypatch.setitem(PUBLISHED, name, replace(each, url="nowhere:///"))
-
-
-def write_idx(folder, suffix=".gz"):
-    folder.mkdir(parents=True, exist_ok=True)
-    for split, images in (("train", IMAGES[:20, 0]), ("t10k", IMAGES[20:30, 0])):
-        count = len(images)
-        for name, content in (
-            ("images-idx3", struct.pack(">4I", 2051, count, 32, 32) + images.tobytes()),
-            ("labels-idx1", struct.pack(">2I", 2049, count) + bytes(range(10)) * (count // 10)),
-        ):
-            path = folder / f"{split}-{name}-ubyte{suffix}"
-            path.write_bytes(gzip.compress(content) if suffix else content)
-    return folder
 
 
 def cifar_files(name, is_binary):

@@ -18,13 +18,10 @@ from sequoia.experiments import (
     run_in_folder,
     run_sweep,
 )
-from sequoia.experiments.reproduction import _plan
-from sequoia.experiments.reproduction.table import read_table
 from sequoia.methods import Classifier, RandomMethod, Replay, check_method
 from sequoia.methods.checking.check import _settings_for
 from sequoia.settings.sl.tree import SETTINGS
-from tests.supervised.test_data import write_idx
-from tests.supervised.toys import NUMBERED, blobs, toy
+from tests.supervised.toys import NUMBERED, blobs, toy, write_idx
 
 pytestmark = pytest.mark.filterwarnings("ignore:These files have")
 
@@ -128,9 +125,3 @@ def test_the_checker_finds_a_method_that_assumes_whole_batches():
 
     with pytest.raises(UsageError, match="fit raised"):
         check_method(Rigid, settings=[SETTINGS["continual_sl"]], batch_size=8)
-
-
-@pytest.mark.parametrize("name", ["split-mnist", "permuted-mnist"])
-def test_every_row_of_the_tables_can_run(name, tmp_path):
-    rows = _plan(read_table(name), range(1), {"data_dir": write_idx(tmp_path)})
-    assert [runs[0].config["setting"]["dataset"] for runs in rows] == ["mnist"] * 8

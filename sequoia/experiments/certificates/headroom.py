@@ -23,17 +23,10 @@ from sequoia.settings.benchmarks import Benchmark
 
 HEADROOM = 0.15
 #: The shipped strategies against forgetting. Those likeliest to end the search come first.
-RETENTION: tuple[str, ...] = (
-    "packnet",
-    "prognet",
-    "hat",
-    "clone",
-    "agem",
-    "replay",
-    "clear",
-    "progress_compress",
+RETENTION = (
+    *("packnet", "prognet", "hat", "clone", "agem", "replay", "clear"),
+    *("progress_compress", "ewc", "si", "mas", "l2"),
 )
-RETENTION += ("ewc", "si", "mas", "l2")
 #: One of each kind: isolation, rehearsal and anchors. The finding needs all of them that apply.
 NEEDED = ("packnet", "clone", "ewc")
 
