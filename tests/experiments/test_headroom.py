@@ -165,7 +165,7 @@ def test_it_shares_a_benchs_runs_and_stops_at_the_ceiling(trained, monkeypatch, 
     stream = torch.Generator().get_state().nbytes
     assert found["tried"][0]["kept_bytes"] - plain == 2 * 8 * (16 + 8 + 2) + 8 * 8 + 2 * 4 + stream
     assert found["tried"][1]["options"]["method"]["strategies"]["ewc"]["strength"] == 30
-    assert "ppo+l2     not tried" in capsys.readouterr().out
+    assert "ppo+l2 not tried" in " ".join(capsys.readouterr().out.split())
     boards = build_leaderboard("out").boards
     told = [b.title for b in boards if any(found["verdict"] in note for note in b.notes)]
     assert told == ["incremental_rl on tiny-v1"]
