@@ -145,13 +145,20 @@ def _capture(
     for generator in generators:
         graph.register_generator_state(generator)
     # A collection could free another graph, which would make this capture invalid.
-    collects = gc.isenabled()
-    gc.disable()
-    try:
+    with without_collections():
         # In the default mode, so would a logger's thread that touched CUDA.
         stream = torch.cuda.current_stream()
         with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
             work()
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """Keep Python's garbage collector from starting by itself."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
     finally:
         if collects:
             gc.enable()

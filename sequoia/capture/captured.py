@@ -172,6 +172,8 @@ class Captured:
             or self._watch.sees_change()
         )
 
+    # Its many short-lived objects would set off collections that take a third of its time.
+    @backends.without_collections()
     def _prepare(self) -> None:
         started = time.perf_counter()
         try:

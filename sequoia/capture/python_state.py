@@ -6,7 +6,7 @@ import operator
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress, repeat
 from types import CellType, ModuleType, NoneType
 from typing import Any
 
@@ -28,6 +28,8 @@ class Variable:
     key: tuple[int, object]
     read: Callable[[], object]
     value: object
+    #: The dict that holds it, if one does.
+    table: dict[Any, Any] | None = None
 
     def has_changed(self) -> bool:
         return not _are_same(self.read(), self.value)
@@ -37,13 +39,19 @@ class Watch:
     """Tells whether any of some variables has changed, cheaply enough to ask before each call."""
 
     def __init__(self, variables: list[Variable]) -> None:
-        self.variables = variables
-        self._reads = [each.read for each in variables]
-        self._values = [each.value for each in variables]
+        entries = [each for each in variables if each.table is not None]
+        others = [each for each in variables if each.table is None]
+        self.variables = entries + others
+        self._tables: list[Any] = [each.table for each in entries]
+        self._keys = [each.key[1] for each in entries]
+        self._reads = [each.read for each in others]
+        self._values = [each.value for each in self.variables]
 
     def sees_change(self) -> bool:
         # All of the usual case runs in C.
-        replaced = map(operator.is_not, map(operator.call, self._reads), self._values)
+        entries = map(dict.get, self._tables, self._keys, repeat(_ABSENT))
+        present = chain(entries, map(operator.call, self._reads))
+        replaced = map(operator.is_not, present, self._values)
         return any(map(Variable.has_changed, compress(self.variables, replaced)))
 
 
@@ -109,7 +117,8 @@ def _inside(name: str, value: Any) -> Iterator[Variable]:
 
 def _item(name: str, container: Any, key: Any) -> Variable:
     if isinstance(container, dict):
-        return _variable(name, container, key, functools.partial(container.get, key, _ABSENT))
+        read = functools.partial(dict.get, container, key, _ABSENT)
+        return Variable(name, (id(container), key), read, read(), container)
     return _variable(
         name, container, key, lambda: container[key] if key < len(container) else _ABSENT
     )

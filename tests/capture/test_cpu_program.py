@@ -9,7 +9,6 @@ import torch
 from torch.nn import functional
 
 from sequoia.capture import backends
-from sequoia.capture.inductor import products
 from sequoia.capture.inductor.program import closed
 from sequoia.capture.tape import record
 from sequoia.methods import capture
@@ -108,21 +107,3 @@ def test_subnormal_results_are_zero_in_a_kernel_and_nowhere_else():
     backends.compiled(tape, CPU, lambda: None)()
     assert (tape.result > 0).tolist() == [False, True]
     assert (momentum * 0.01 > 0).all()
-
-
-@pytest.mark.parametrize("flipped", [(), (0,), (1,), (0, 1)])
-def test_a_large_product_is_exact_in_any_layout_and_under_autocast(flipped, monkeypatch):
-    monkeypatch.setattr(products, "_mkl_lags", lambda: True)
-    random, shapes = torch.Generator().manual_seed(0), [(33, 1025), (1025, 129)]
-    # Whole numbers have one exact product, which bfloat16 cannot hold.
-    whole = [torch.randint(-50, 50, shape, generator=random) for shape in shapes]
-    left, right = (
-        each.float().t().contiguous().t() if at in flipped else each.float()
-        for at, each in enumerate(whole)
-    )
-    multiply, result = products.product_for(left, right), torch.zeros(33, 129)
-    with torch.autocast("cpu"):
-        multiply(left, right, out=result)
-    assert multiply is not torch.mm
-    assert torch.equal(result.long(), whole[0] @ whole[1])
-    assert products.product_for(left.double(), right.double()) is torch.mm

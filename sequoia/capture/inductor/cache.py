@@ -70,7 +70,8 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _contents(folder: Path) -> str:
-    return _digest(b"".join((folder / name).read_bytes() for name in (LIBRARY, PLAN, CONSTANTS)))
+    files = sorted(each for each in folder.iterdir() if each.name != _SEAL)
+    return _digest(b"".join(each.read_bytes() for each in files))
 
 
 def _circumstances() -> list[object]:
@@ -91,9 +92,8 @@ def _installation() -> list[object]:
     abilities = (
         re.search(r"(flags|Features)\s*:.*", cpuinfo.read_text()) if cpuinfo.exists() else None
     )
-    own_code = b"".join(
-        each.read_bytes() for each in sorted(Path(__file__).parents[1].rglob("*.py"))
-    )
+    files = sorted(Path(__file__).parents[1].rglob("*"))
+    own_code = b"".join(each.read_bytes() for each in files if each.suffix in (".py", ".cpp"))
     return [
         torch.__version__,
         torch.version.git_version,

@@ -4,7 +4,6 @@ Importing the compiler takes seconds, so this module is imported only for a buil
 """
 
 import ast
-import shutil
 import threading
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,9 +12,9 @@ from unittest import mock
 import torch
 from torch import Tensor, fx
 from torch._inductor import config
-from torch._inductor.codecache import CppCodeCache
 from torch._inductor.graph import GraphLowering
 
+from sequoia.capture.inductor import toolchain
 from sequoia.capture.inductor.cache import CONSTANTS, LIBRARY, PLAN
 from sequoia.capture.inductor.convolution import fuse_convolutions
 from sequoia.capture.inductor.options import OPTIONS
@@ -38,28 +37,9 @@ _OPTIONS: dict[str, Any] = {
     "cpp.enable_loop_tail_vec": False,
 }
 
-_PREAMBLE = """\
-#include <torch/csrc/inductor/cpp_prefix.h>
-extern "C" void* PyExc_RuntimeError;
-extern "C" void PyErr_SetString(void*, const char*);
-
-// An unused weight's momentum decays to below 1e-38 and stays there, where each operation takes an
-// Intel CPU a hundred times as long. While one of these lives, such results are 0.
-struct NoSubnormals {
-#ifdef __SSE__
-    const unsigned before = __builtin_ia32_stmxcsr();
-    NoSubnormals() { __builtin_ia32_ldmxcsr(before | 0x8000); }
-    ~NoSubnormals() { __builtin_ia32_ldmxcsr(before); }
-#endif
-};
-"""
-# Takes its addresses as one array, and turns a failed bounds check into Python's exception.
+# Takes its addresses as one array, as the runtime's loop gives them.
 _ENTRY = """
-extern "C" void {name}(void** addresses) {{
-    [[maybe_unused]] NoSubnormals flushing;
-    try {{ {name}_body({arguments}); }}
-    catch (const std::exception& error) {{ PyErr_SetString(PyExc_RuntimeError, error.what()); }}
-}}
+extern "C" void {name}(void** addresses) {{ {name}_body({arguments}); }}
 """
 # The options, and the way out of Inductor, hold for the whole process.
 _ONE_BUILD_AT_A_TIME = threading.Lock()
@@ -74,11 +54,12 @@ def build(graph: fx.Graph, arguments: list[Tensor], folder: Path) -> None:
     own_kernels = fuse_convolutions(graph)
     rewrite(graph)
     write_out_adam(graph)
-    with _ONE_BUILD_AT_A_TIME, config.patch(OPTIONS | _OPTIONS):
+    with _ONE_BUILD_AT_A_TIME, config.patch(OPTIONS | _OPTIONS), toolchain.known_vectors():
+        header = toolchain.start_on_header()
         code, constants = _code_of(fx.GraphModule({}, graph), arguments)
         statements = ast.parse(code).body
         kernels = own_kernels + "".join(map(_kernel_in, statements))
-        shutil.copyfile(CppCodeCache.load(_PREAMBLE + kernels)._name, folder / LIBRARY)
+        toolchain.build_kernels(kernels, header, folder / LIBRARY)
     (folder / PLAN).write_text(_plan_in(statements), encoding="utf-8")
     torch.save(constants, folder / CONSTANTS)
 

@@ -19,16 +19,19 @@ from torch._ops import OpOverload
 
 from sequoia.capture.inductor.cache import CONSTANTS, LIBRARY, PLAN, built
 from sequoia.capture.inductor.own_kernels import KERNEL, empty_result
-from sequoia.capture.inductor.products import product_for
+from sequoia.capture.inductor.runtime import NativeCall, Step, joined, product_calls
 from sequoia.capture.rules import CaptureError, refuse_uncapturable, tensors_in
 from sequoia.capture.state import storage_key
 from sequoia.capture.tape import Listener, Tape
 
 aten = torch.ops.aten
-Step = Callable[[], object]
 
 # These take a third of the time of the aten calls that they stand for.
 _DRAWS_IN_PLACE = {aten.rand: Tensor.uniform_, aten.randn: Tensor.normal_}
+_PLAIN_CALLS: dict[OpOverload, Callable[..., Any]] = {
+    aten.mm.out: torch.mm,
+    aten.bmm.out: torch.bmm,
+}
 
 
 def compile_for_cpu(tape: Tape, on_build: Callable[[], None]) -> Callable[[], None]:
@@ -68,14 +71,14 @@ class _Program(Listener):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.steps: list[Step] = []
-        self._kept: list[object] = []
+        self.steps: list[Step | NativeCall] = []
+        self._joined: list[Step] = []
         self._library = ctypes.PyDLL(str(folder / LIBRARY))
         self._plan = compile((folder / PLAN).read_bytes(), folder / PLAN, "exec")
         self._constants = torch.load(folder / CONSTANTS, weights_only=True)
 
     def replay(self) -> None:
-        for step in self.steps:
+        for step in self._joined:
             step()
 
     def follow_plan(self, arguments: list[Tensor]) -> None:
@@ -90,13 +93,14 @@ class _Program(Listener):
                 raise CaptureError("the compiler left some of its writes to the caller")
         # The plan and its names refer to each other, and would keep all buffers past their use.
         names.clear()
+        self._joined = joined(self.steps)
 
     def _call_kernel(self, kernel: Any, *tensors: Tensor) -> None:
-        self._kept.append(tensors)
-        kernel.restype = None
-        addresses = (ctypes.c_void_p * len(tensors))(*(each.data_ptr() for each in tensors))
-        self.steps.append(partial(kernel, addresses))
-        kernel(addresses)
+        self._call_natively([NativeCall(kernel, [each.data_ptr() for each in tensors], tensors)])
+
+    def _call_natively(self, calls: list[NativeCall]) -> None:
+        self.steps += calls
+        joined(calls)[0]()
 
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
@@ -106,9 +110,12 @@ class _Program(Listener):
             self._call_kernel(self._library[name], *inputs, result := empty_result(*args))
             return result
         kwargs = kwargs or {}
+        if op in (aten.mm.out, aten.bmm.out) and (calls := product_calls(*args, kwargs["out"])):
+            self._call_natively(calls)
+            return kwargs["out"]
         given = tensors_in((args, kwargs))
         refuse_uncapturable(op, args, kwargs)
-        call = partial(_function_for(op, args), *args, **kwargs)
+        call = partial(_function_for(op), *args, **kwargs)
         result = call()
         old = {storage_key(each) for each in given}
         is_new = [storage_key(each) not in old for each in tensors_in(result)]
@@ -119,11 +126,9 @@ class _Program(Listener):
         return result
 
 
-def _function_for(op: OpOverload, args: Any) -> Callable[..., Any]:
-    if op is aten.mm.out:
-        return product_for(*args)
+def _function_for(op: OpOverload) -> Callable[..., Any]:
     # A recurrent layer returns more with autograd on, even where nothing needs a gradient.
-    return torch.bmm if op is aten.bmm.out else torch.no_grad()(op)
+    return _PLAIN_CALLS.get(op) or torch.no_grad()(op)
 
 
 def _call_into(call: Step, targets: list[Tensor], is_new: list[bool]) -> None:
