@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from sequoia.capture.choice import check_backend, choose_backend, compiling_pays
 from sequoia.capture.python_state import Watch, variables_of
 from sequoia.capture.rules import CaptureError
 from sequoia.capture.tape import Tape, is_recording, record
+from sequoia.capture.together.lockstep import present_member
 from sequoia.config.values import check_range
 from sequoia.core.devices import current_device, resolve_device
 
@@ -41,6 +43,10 @@ class Capturer:
         self.device = device
         self.backend = choose_backend(backend, device, batches)
         self.may_fall_back = backend == "auto"
+        self._member = present_member()
+        if self._member and self.may_fall_back and self.backend == "eager":
+            # The same numbers, from a tape that can be batched.
+            self.backend = "recorded"
         self.compiles = self.backend == "compile" or (
             self.backend == "graph" and compiling_pays(device, batches)
         )
@@ -57,7 +63,13 @@ class Capturer:
     def __call__(self, function: Callable[[], Any], *, repeat: int = 1) -> "Captured":
         """Return a callable that does what `repeat` calls of `function` do."""
         check_range("repeat", repeat, at_least=1)
-        captured = Captured(function, repeat, self)
+        if self._member is None:
+            captured = Captured(function, repeat, self)
+        else:
+            # It is built on this module.
+            from sequoia.capture.together.captured import SharedCaptured
+
+            captured = SharedCaptured(function, repeat, self, self._member)
         self._captured.add(captured)
         return captured
 
@@ -199,37 +211,50 @@ class Captured:
         tape = record(self._function)
         reference = record_again(self._function, tape)
         try:
-            self._single_replay = self._checked_kernels(tape, reference)
-            replay = backends.repeated(self._single_replay, self._repeat)
-            if self.backend == "graph":
-                # Rounding grows over repeats, so the graph is compared with the very kernels that
-                # it holds, and one round of those has been compared with the function.
-                expected = outcome_of(replay, tape, tape.saved)
-                replay = backends.graphed(replay, tape, self._capturer.device)
-                tape.saved.check_same(expected, outcome_of(replay, tape, tape.saved))
+            self._single_replay, replay = self._checked_replays(tape, reference)
         except CaptureError as error:
             if not self._capturer.may_fall_back:
                 raise
             warnings.warn(f"{self._cannot_run(error)} It runs eagerly instead.", stacklevel=4)
             self.backend = "eager"
         else:
-            tape.drop_copies()
-            self._tape, self._replay, self._addresses = tape, replay, tape.addresses()
+            self._adopt(tape, replay)
+
+    def _adopt(self, tape: Tape, replay: backends.Replay) -> None:
+        tape.drop_copies()
+        self._tape, self._replay, self._addresses = tape, replay, tape.addresses()
+
+    def _checked_replays(self, tape: Tape, reference: Tape) -> list[backends.Replay]:
+        """Return the replay of one call, and that of all repeats."""
+        single = self._checked_kernels(tape, reference)
+        replay = backends.repeated(single, self._repeat)
+        if self.backend == "graph":
+            # Rounding grows over repeats, so the graph is compared with the very kernels that
+            # it holds, and one round of those has been compared with the function.
+            expected = outcome_of(replay, tape, tape.saved)
+            replay = backends.graphed(replay, tape, self._capturer.device)
+            tape.saved.check_same(expected, outcome_of(replay, tape, tape.saved))
+        return [single, replay]
 
     def _checked_kernels(self, tape: Tape, reference: Tape) -> backends.Replay:
-        def checked(replay: backends.Replay) -> backends.Replay:
+        def checked(make: Callable[[Tape], backends.Replay]) -> backends.Replay:
+            replay = self._kernels(tape, make)
             check_replay(replay, tape, reference, self._capturer.leeway)
             check_rare_states(replay, tape, self._function, self._capturer.leeway)
             return replay
 
         if (capturer := self._capturer).compiles:
             try:
-                return checked(backends.compiled(tape, capturer.device, capturer.tell_of_compiling))
+                device, on_build = capturer.device, capturer.tell_of_compiling
+                return checked(partial(backends.compiled, device=device, on_build=on_build))
             except CaptureError as error:
                 if self.backend == "compile":
                     raise
                 warnings.warn(f"A CUDA graph holds uncompiled kernels: {error}.", stacklevel=2)
-        return checked(backends.interpreted(tape))
+        return checked(backends.interpreted)
+
+    def _kernels(self, tape: Tape, make: Callable[[Tape], backends.Replay]) -> backends.Replay:
+        return make(tape)
 
     def _recheck(self, tape: Tape) -> None:
         reference = record_again(self._function, tape)
@@ -241,6 +266,9 @@ class Captured:
             if self._mismatches == _MISMATCHES_THAT_MEAN_A_FAULT:
                 raise
 
+    @property
+    def _name(self) -> str:
+        return getattr(self._function, "__qualname__", repr(self._function))
+
     def _cannot_run(self, error: CaptureError) -> str:
-        name = getattr(self._function, "__qualname__", repr(self._function))
-        return f"The {self.backend} backend cannot run {name}: {error}."
+        return f"The {self.backend} backend cannot run {self._name}: {error}."

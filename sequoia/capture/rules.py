@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch._ops import OpOverload
 from torch.overrides import TorchFunctionMode
 
@@ -41,6 +41,15 @@ def is_draw(op: OpOverload) -> bool:
     # check of a first capture notices if that is on.
     is_layer = "attention" in op.name() or "rnn" in op.name()
     return torch.Tag.nondeterministic_seeded in op.tags and not is_layer
+
+
+def is_written(node: fx.Node) -> bool:
+    """Tell whether a call changes this value in place, itself or through a view."""
+    return any(
+        user.target._schema.is_mutable or (user.target.is_view and is_written(user))
+        for user in node.users
+        if isinstance(user.target, OpOverload) and user.args[:1] == (node,)
+    )
 
 
 def refuse_uncapturable(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

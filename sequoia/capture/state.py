@@ -13,6 +13,11 @@ def storage_key(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
+def whole_of(tensor: Tensor) -> Tensor:
+    """Return all the memory behind a tensor, as a flat one."""
+    return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(tensor.untyped_storage())
+
+
 def generator_key(generator: torch.Generator) -> int:
     """Identify a generator, which can reach the dispatcher as many Python objects."""
     return generator._cdata  # type: ignore[attr-defined]
@@ -31,8 +36,7 @@ class SavedState:
 
     def save_buffer(self, tensor: Tensor) -> None:
         if storage_key(tensor) not in self._buffers:
-            whole = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-            whole.set_(tensor.untyped_storage())
+            whole = whole_of(tensor)
             self._buffers[storage_key(tensor)] = (whole, whole.clone())
 
     def has_buffer(self, key: int) -> bool:

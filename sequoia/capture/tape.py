@@ -121,23 +121,20 @@ class Tape:
         self.outcome = []
         self.saved.drop_buffers()
 
-    def fingerprint(self) -> list[object]:
-        """Return what two tapes must share if either is to stand for the other."""
+    def work(self) -> list[str]:
+        """Describe the calls and the draws, whatever tensors and generators they are on."""
         calls = [f"{each.target}{each.args}{each.kwargs or ''}" for each in self.calls]
-        memory = [(each.data_ptr(), each.shape, each.stride()) for each in self.inputs]
         draws = [
             f"{draw.func}{[each for each in draw.args if not isinstance(each, Tensor)]}"
             for draw in self.draws
         ]
+        return [*calls, f"returning {self.returned}", *draws]
+
+    def fingerprint(self) -> list[object]:
+        """Return what two tapes must share if either is to stand for the other."""
+        memory = [(each.data_ptr(), each.shape, each.stride()) for each in self.inputs]
         generators = [generator_key(generator) for generator in self.saved.generators]
-        return [
-            *calls,
-            f"returning {self.returned}",
-            *draws,
-            memory,
-            generators,
-            dict(self.charges),
-        ]
+        return [*self.work(), memory, generators, dict(self.charges)]
 
 
 def record(function: Callable[[], Any]) -> Tape:

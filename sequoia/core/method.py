@@ -46,6 +46,8 @@ class Method(Component, ABC):
     #: Whether `get_actions` keeps the rules of capture, so that tests may replay it. A subclass
     #: that overrides `get_actions` must say so again.
     captures_get_actions: bool = False
+    #: Whether its runs gain from training in a group, as one batched computation.
+    _trains_together: ClassVar[bool] = False
     #: The classes of Gymnasium space that the Method can handle; None stands for any.
     supported_observation_spaces: ClassVar[tuple[type, ...] | None] = None
     supported_action_spaces: ClassVar[tuple[type, ...] | None] = None

@@ -1,7 +1,7 @@
 """The states of random generators, as data that loads with `weights_only=True`."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,6 +20,19 @@ class Streams:
         gpus = [device] if device.type == "cuda" else []
         self._generators = [default_generator(each) for each in [torch.device("cpu"), *gpus]]
         self._spaces = spaces
+
+    def saved(self) -> Callable[[], None]:
+        """Return a function that puts the global generators back as they are now."""
+        python, numpy = random.getstate(), np.random.get_state(legacy=False)
+        states = [each.get_state() for each in self._generators]
+
+        def restore() -> None:
+            random.setstate(python)
+            np.random.set_state(numpy)
+            for generator, state in zip(self._generators, states, strict=True):
+                generator.set_state(state)
+
+        return restore
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -41,12 +54,11 @@ class Streams:
 @contextmanager
 def undoing_draws() -> Iterator[None]:
     """Put the host's global generators back afterwards, so that a run cannot tell what happened."""
-    streams = Streams(torch.device("cpu"))
-    state = streams.state_dict()
+    restore = Streams(torch.device("cpu")).saved()
     try:
         yield
     finally:
-        streams.load_state_dict(state)
+        restore()
 
 
 def _as_lists(state: Any) -> Any:

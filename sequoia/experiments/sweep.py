@@ -123,6 +123,7 @@ def run_sweep(
     first_seed: int = 100,
     options: Mapping[str, Any] | None = None,
     jobs: int | None = None,
+    together: int | None = None,
     ray: str | None = None,
     report: Report | None = None,
     **run_options: Any,
@@ -142,7 +143,7 @@ def run_sweep(
         seeds: How many seeds each trial is scored on.
         first_seed: The lowest of them. The default keeps clear of those that boards report.
         options: What flags would give, as in `{"ppo.lr": 0.001}`. These are held fixed.
-        jobs, ray, report, **run_options: As for `bench`.
+        jobs, together, ray, report, **run_options: As for `bench`.
     """
     require_extra("sweep", "A sweep")
     trials = read_int("trials", trials)
@@ -152,12 +153,13 @@ def run_sweep(
     scored_on = seed_range(seeds, first_seed)
     sweep = _Sweep(setting, benchmark, method, options or {}, only, scored_on, rank_by)
     with (
-        Pool(jobs, ray, run_options) as pool,
+        Pool(jobs, ray, run_options, together) as pool,
         locked_folder(output) as root,
         reporting(report) as tell,
     ):
         done = sweep.stored_trials(root) or [sweep.first_trial()]
-        at_once = math.ceil(pool.size_for(sweep.usual_run) / len(sweep.seeds))
+        places = pool.size_for(sweep.usual_run) * (pool.together or 1)
+        at_once = math.ceil(places / len(sweep.seeds))
         batch = [each for each in done if each.state in ("planned", "failed")]
         while True:
             while len(batch) < at_once and len(done) < trials:

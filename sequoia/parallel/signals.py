@@ -7,12 +7,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, Self
 
 from sequoia.core.errors import PrintableMessage, RunError
 
 # A supervisor may signal both a process and its group, which is one request.
 SECONDS_OF_ONE_REQUEST = 0.1
+_of_main_thread: ContextVar["Interrupts | None"] = ContextVar("interrupts", default=None)
 
 
 class Interrupted(PrintableMessage, KeyboardInterrupt):
@@ -25,6 +27,8 @@ class Interrupted(PrintableMessage, KeyboardInterrupt):
 
 class Interrupts:
     """While entered, holds a first signal back so that work can be saved. A second stops at once.
+
+    In another thread it follows the main thread's, if that has given the thread its context.
 
     Args:
         is_worth_waiting: Whether there is anything to save. If not, the first signal stops too.
@@ -42,17 +46,22 @@ class Interrupts:
         self._replaced: dict[int, Any] = {}
         self._signal: int | None = None
         self._heard_at = 0.0
+        self._listener = self
 
     @property
     def is_pending(self) -> bool:
-        return self._signal is not None
+        return self._listener._signal is not None
 
     def raise_if_pending(self) -> None:
-        if self._signal is not None:
-            raise Interrupted(self._outcome(), 128 + self._signal)
+        if (number := self._listener._signal) is not None:
+            raise Interrupted(self._outcome(), 128 + number)
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
+        self._outer = _of_main_thread.get()
+        if threading.current_thread() is not threading.main_thread():
+            self._listener = self._outer or self
+        else:
+            _of_main_thread.set(self)
             for number in (signal.SIGINT, signal.SIGTERM):
                 # An ignored signal stays so, and a handler that is not Python's cannot be put back.
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
@@ -60,6 +69,7 @@ class Interrupts:
         return self
 
     def __exit__(self, error_class: object, error: BaseException | None, trace: object) -> None:
+        _of_main_thread.set(self._outer)
         for number, handler in self._replaced.items():
             signal.signal(number, handler)
         # A scheduler signals the environment's workers too, and their end is then no fault.

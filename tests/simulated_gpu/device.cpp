@@ -19,7 +19,7 @@ using Values = std::vector<IValue>;
 
 // Python reads and writes these.
 extern "C" {
-long sim_devices = 2, sim_kernels, sim_syncs, sim_refuses_syncs, sim_bytes;
+long sim_devices = 2, sim_kernels, sim_replayed, sim_syncs, sim_refuses_syncs, sim_bytes;
 }
 
 namespace {
@@ -350,6 +350,7 @@ void launch(const OperatorHandle& op, torch::jit::Stack* stack) {
 
 void replay(int64_t id) {
   c10::impl::ExcludeDispatchKeyGuard guard(above_kernels);
+  sim_replayed += graphs.at(id).launches.size();
   for (auto& each : graphs.at(id).launches) {
     const Values results = run_on_cpu(each.op, each.arguments);
     for (size_t r = 0; r < results.size(); ++r) {

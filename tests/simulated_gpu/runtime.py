@@ -12,10 +12,10 @@ from tests.simulated_gpu import LIBRARY
 MEMORY_BYTES = 16 * 2**30
 ops, cuda = torch.ops.simulated_gpu, torch.cuda
 _library = ctypes.CDLL(os.environ[LIBRARY])
-#: `kernels` and `syncs` count the launches outside replays, and the host's waits for a device.
-_devices, kernels, syncs, _refuses_syncs, _bytes = (
+#: These count the kernels launched outside replays and inside, and the host's waits for a device.
+_devices, kernels, replayed, syncs, _refuses_syncs, _bytes = (
     ctypes.c_long.in_dll(_library, f"sim_{name}")
-    for name in ("devices", "kernels", "syncs", "refuses_syncs", "bytes")
+    for name in ("devices", "kernels", "replayed", "syncs", "refuses_syncs", "bytes")
 )
 #: The memory pools that the allocator is filling for a capture.
 open_pools = []

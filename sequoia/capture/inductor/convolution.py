@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
 
 from sequoia.capture.inductor.convolution_kernels import ENTRIES, TEMPLATE
 from sequoia.capture.inductor.own_kernels import KERNEL
 from sequoia.capture.inductor.rewrites import call_in
+from sequoia.capture.rules import is_written
 
 aten = torch.ops.aten
 
@@ -74,18 +74,9 @@ def _layer_ending_in(relu: Any) -> _Layer | None:
         and filters in _FILTERS
         and product.meta["shapes"][0] == (filters,)
         and (norm is None or len(norm.args[1]) == 1)
-        and not any(map(_is_written, [*on_the_way, relu]))
+        and not any(map(is_written, [*on_the_way, relu]))
     )
     return _Layer(down, copy, patches, product, norm, relu) if is_match else None
-
-
-def _is_written(node: fx.Node) -> bool:
-    """Tell whether a call changes this value in place, itself or through a view."""
-    return any(
-        user.target._schema.is_mutable or (user.target.is_view and _is_written(user))
-        for user in node.users
-        if isinstance(user.target, OpOverload) and user.args[:1] == (node,)
-    )
 
 
 def _fuse(graph: fx.Graph, layer: _Layer, name: str) -> str:

@@ -21,7 +21,7 @@ from sequoia.capture.inductor.cache import CONSTANTS, LIBRARY, PLAN, built
 from sequoia.capture.inductor.own_kernels import KERNEL, empty_result
 from sequoia.capture.inductor.runtime import NativeCall, Step, joined, product_calls
 from sequoia.capture.rules import CaptureError, refuse_uncapturable, tensors_in
-from sequoia.capture.state import storage_key
+from sequoia.capture.state import storage_key, whole_of
 from sequoia.capture.tape import Listener, Tape
 
 aten = torch.ops.aten
@@ -171,7 +171,7 @@ def _merge(graph: fx.Graph, views: list[fx.Node], arguments: dict[fx.Node, Tenso
     example = arguments[views[0]]
     with graph.inserting_before(views[0]):
         whole = graph.placeholder(f"whole_{views[0].name}")
-    arguments[whole] = example.new_empty(0).set_(example.untyped_storage())
+    arguments[whole] = whole_of(example)
     for view in views:
         tensor, source = arguments.pop(view), whole
         with graph.inserting_before(view):

@@ -31,7 +31,8 @@ def joined(steps: Sequence[Step | NativeCall]) -> list[Step]:
     """Return the same steps, with one in the place of each stretch of native calls."""
     result: list[Any] = []
     for is_native, stretch in itertools.groupby(steps, lambda x: isinstance(x, NativeCall)):
-        result += [_as_step(list(stretch))] if is_native else stretch
+        listed = list(stretch)
+        result += [_as_step(listed)] if is_native else listed
     return result
 
 

@@ -23,7 +23,7 @@ def known_vectors() -> AbstractContextManager[object]:
     if (kind := _VECTORS.get(torch.backends.cpu.get_cpu_capability())) is None:
         return nullcontext()
     vectors = [type(kind.__name__, (kind,), {"__bool__": lambda _: True})()]
-    return mock.patch.object(cpu_vec_isa, "valid_vec_isa_list", lambda: vectors)
+    return mock.patch.object(cpu_vec_isa, "valid_vec_isa_list", vectors.copy)
 
 
 def start_on_header() -> Future[str]:

@@ -44,6 +44,7 @@ def certify_benchmark(
     output: str | Path | None = None,
     options: Mapping[str, Any] | None = None,
     jobs: int | None = None,
+    together: int | None = None,
     ray: str | None = None,
     report: Report | None = None,
     candidates: Sequence[str] | None = None,
@@ -61,7 +62,7 @@ def certify_benchmark(
             and `backend`.
         candidates: The Methods that headroom is measured against, in turn, such as `ppo+clone`.
             Unset: the learner with each retention strategy that applies and has a tuned preset.
-        jobs, ray, report, **run_options: As for `bench`.
+        jobs, together, ray, report, **run_options: As for `bench`.
     """
     benchmark = _read_certifiable(benchmark)
     given = resolve_keys(options or {}, CERTIFY_OPTIONS, "option")
@@ -73,7 +74,7 @@ def certify_benchmark(
     rivals = planner.candidates(roles["scratch"][0], candidates)
     name = safe_name(benchmark.name)
     with (
-        Pool(jobs, ray, run_options) as pool,
+        Pool(jobs, ray, run_options, together) as pool,
         locked_folder(output or Path("runs", f"certify_{name}")) as root,
         reporting(report) as tell,
     ):

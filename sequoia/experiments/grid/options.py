@@ -29,9 +29,16 @@ class WorkerOptions(Options):
 
     jobs: int | None = option(
         None,
-        "Runs that train at once. Unset: one for each core, as far as the GPUs' memory allows.",
+        "Worker processes. Unset: one for each core, as far as the GPUs' memory allows.",
         at_least=1,
         at_most=10_000,
+    )
+    together: int | None = option(
+        None,
+        "Runs that a worker trains as one batched computation. Unset: 1 on the CPU, and on a GPU "
+        "as many as fit, up to 32.",
+        at_least=1,
+        at_most=1024,
     )
     ray: str | None = option(None, "Train on Ray: local, auto, or a cluster's HOST:PORT.")
 

@@ -9,6 +9,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import zip_longest
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -18,14 +19,16 @@ import cloudpickle  # type: ignore[import-untyped]
 import torch
 
 from sequoia.config.options import read_option
-from sequoia.core.errors import UsageError
+from sequoia.core.errors import UsageError, warn
 from sequoia.core.memory import free_bytes
 from sequoia.experiments.grid.cluster import Cluster
+from sequoia.experiments.grid.groups import Job, halves_of, jobs_of, train_together
 from sequoia.experiments.grid.options import WorkerOptions
 from sequoia.experiments.grid.runs import GridRun, RunExtras, failure_of
 from sequoia.experiments.grid.worker import LocalWorker, Outcome
 from sequoia.parallel.process import available_cores
 from sequoia.parallel.signals import Interrupts
+from sequoia.results.results import RESULTS
 
 _SECONDS_BETWEEN_POLLS = 0.02
 _MOST_ATTEMPTS = 3
@@ -36,7 +39,7 @@ _LACK_OF_MEMORY = re.compile(r"CUDA.* out of memory|_ALLOC_FAILED|cuda:\d+ has .
 
 
 class Worker(Protocol):
-    """Trains one run at a time. `LocalWorker` describes each call."""
+    """Trains one job at a time. `LocalWorker` describes each call."""
 
     def is_ready(self) -> bool: ...
     def start(self, packed_run: bytes, folder: Path) -> None: ...
@@ -48,9 +51,12 @@ class Worker(Protocol):
 class Pool(ExitStack):
     """Workers that start when they are first needed, and serve until the pool is closed."""
 
-    def __init__(self, jobs: Any, ray: str | None, run_options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, jobs: Any, ray: str | None, run_options: Mapping[str, Any], together: Any = None
+    ) -> None:
         super().__init__()
         self._jobs = read_option(WorkerOptions, "jobs", jobs)
+        self.together = read_option(WorkerOptions, "together", together)
         self._extras = RunExtras(**run_options)
         #: Each worker's GPUs, if it is a local one that trains on them.
         self._workers: dict[Worker, str | None] = {}
@@ -59,7 +65,7 @@ class Pool(ExitStack):
 
     def check(self, runs: Sequence[GridRun]) -> None:
         """Refuse runs that one kind of worker cannot train as they ask."""
-        devices = {str(_device_of(run)) if run.is_pinned else _device_of(run).type for run in runs}
+        devices = {str(run.device) if run.is_pinned else run.device.type for run in runs}
         if len(devices) > 1:
             raise UsageError(
                 f"A grid trains on one device, not on {' and '.join(sorted(devices))}. "
@@ -78,8 +84,9 @@ class Pool(ExitStack):
         if self._extras.gif:
             for run in {Path(run.folder).parent: run for run in runs}.values():
                 run.check_filmable()
-        waiting = deque((run, self._pack(run)) for run in runs)
-        busy: dict[Worker, tuple[GridRun, bytes]] = {}
+        jobs = jobs_of(runs, self.together, self._extras, self._cluster is not None)
+        waiting = deque((job, self._pack(job)) for job in jobs)
+        busy: dict[Worker, tuple[Job, bytes]] = {}
         attempts, has_interrupted = Counter[str](), False
         shared_a_gpu: dict[Worker, bool] = {}
         if runs and self._cluster is not None:
@@ -92,24 +99,30 @@ class Pool(ExitStack):
                     for worker in busy:
                         worker.interrupt()
                 if waiting and not signals.is_pending:
-                    self._hire(waiting[0][0], len(waiting) + len(busy))
+                    self._hire(waiting[0][0][0], len(waiting) + len(busy))
                     for worker in self._workers:
                         if waiting and worker not in busy and worker.is_ready():
-                            run, packed = busy[worker] = waiting.popleft()
-                            attempts[run.folder] += 1
+                            job, packed = busy[worker] = waiting.popleft()
+                            attempts[job[0].folder] += 1
                             shared_a_gpu[worker] = self._shares_a_gpu(worker)
-                            worker.start(packed, (root / run.folder).absolute())
+                            folder = root / job[0].folder if len(job) == 1 else root
+                            worker.start(packed, folder.absolute())
                 time.sleep(_SECONDS_BETWEEN_POLLS)
                 for worker in list(busy):
                     if (outcome := worker.poll()) is None:
                         continue
-                    run, packed = busy.pop(worker)
+                    job, packed = busy.pop(worker)
+                    if len(job) > 1:
+                        again = _end_group(worker, job, outcome, root, on_end, signals.is_pending)
+                        waiting.extendleft((half, self._pack(half)) for half in halves_of(again))
+                        continue
+                    (run,) = job
                     was_crowded = shared_a_gpu[worker] or self._shares_a_gpu(worker)
                     if was_crowded and self._jobs is None and lacked_gpu_memory(outcome.error):
                         self._make_room(worker)
-                        waiting.appendleft((run, packed))
+                        waiting.appendleft((job, packed))
                     elif outcome.was_lost and attempts[run.folder] < _MOST_ATTEMPTS:
-                        waiting.appendleft((run, packed))
+                        waiting.appendleft((job, packed))
                     elif outcome.error is None or not signals.is_pending:
                         on_end(run, outcome)
 
@@ -119,12 +132,12 @@ class Pool(ExitStack):
         if self._cluster is None:
             return len(self._places_for(run)) or self._jobs or available_cores()
         self._cluster.connect()
-        places = self._cluster.places(_device_of(run))
+        places = self._cluster.places(run.device)
         return self._jobs or places
 
     def _hire(self, run: GridRun, runs: int) -> None:
         """Add workers, up to one for each run that is left."""
-        device = _device_of(run)
+        device = run.device
         for index in range(len(self._workers), min(self.size_for(run), runs)):
             worker: Worker
             if self._cluster is not None:
@@ -138,7 +151,7 @@ class Pool(ExitStack):
     def _places_for(self, run: GridRun) -> list[str]:
         # Worked out once, before the workers take their memory.
         if self._places is None:
-            device = _device_of(run)
+            device = run.device
             pinned = device if run.is_pinned else None
             self._places = gpu_places(pinned, self._jobs) if device.type == "cuda" else []
         return self._places
@@ -153,21 +166,42 @@ class Pool(ExitStack):
             del self._places[list(self._workers).index(worker)], self._workers[worker]
             worker.close()
 
-    def _pack(self, run: GridRun) -> bytes:
+    def _pack(self, job: Job) -> bytes:
         try:
-            return cloudpickle.dumps((run, self._extras))
+            return cloudpickle.dumps((job, self._extras))
         except Exception as error:
             raise UsageError(
-                f"The run {run.folder} cannot be sent to a worker process: {error}."
+                f"The run {job[0].folder} cannot be sent to a worker process: {error}."
             ) from None
 
 
-def _device_of(run: GridRun) -> torch.device:
-    return torch.device(run.config["setting"]["device"])
+def _end_group(
+    worker: Worker,
+    job: Job,
+    outcome: Outcome,
+    root: Path,
+    on_end: Callable[[GridRun, Outcome], None],
+    is_stopping: bool,
+) -> Job:
+    """Tell of the runs that have ended. Return those that may do better in a smaller group."""
+    if not outcome.of_each_run:
+        # Its threads may still hold their folders.
+        worker.close()
+    again, outcomes = {}, outcome.of_each_run or [replace(outcome, is_shared=True)] * len(job)
+    for place, (run, each) in enumerate(zip(job, outcomes, strict=True)):
+        if each.is_shared and (root / run.folder / RESULTS).exists():
+            on_end(run, Outcome())
+        elif each.is_shared or lacked_gpu_memory(each.error):
+            again[place] = each.error
+        elif each.error is None or not is_stopping:
+            on_end(run, each)
+    if again and not is_stopping:
+        warn(f"{len(again)} runs of a group go on in smaller ones. {again[min(again)]}")
+    return tuple(job[place] for place in again)
 
 
 def serve(connection: Connection) -> None:
-    """What a worker process runs: it answers each packed run with its `Outcome`."""
+    """What a worker process runs: it answers each packed job with its `Outcome`."""
     with suppress(KeyboardInterrupt):
         connection.send(None)
         while True:
@@ -180,8 +214,10 @@ def _train(packed: bytes, folder: str) -> Outcome:
     # For each run, since the one before may have changed it.
     torch.set_num_threads(1)
     try:
-        run, extras = pickle.loads(packed)
-        return run.train(Path(folder), extras)
+        job, extras = pickle.loads(packed)
+        if len(job) > 1:
+            return train_together(job, Path(folder), extras)
+        return job[0].train(Path(folder), extras)
     except Exception as error:
         return failure_of(error)
     except KeyboardInterrupt:

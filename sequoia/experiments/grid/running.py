@@ -68,6 +68,7 @@ def bench(
     options: Mapping[str, Any] | None = None,
     vary: Mapping[str, Iterable[Any]] | None = None,
     jobs: int | None = None,
+    together: int | None = None,
     ray: str | None = None,
     report: Report | None = None,
     **run_options: Any,
@@ -86,7 +87,9 @@ def bench(
         options: What flags would give, as in `{"nb_tasks": 3, "ppo.lr": 0.001}`.
         vary: Values to try, as in `{"ewc.strength": [1, 10]}`. Each combination is a row, for
             the Methods that have those options.
-        jobs: Runs that train at once. Unset: one for each core, as far as GPU memory allows.
+        jobs: Worker processes. Unset: one for each core, as far as GPU memory allows.
+        together: Runs that a worker trains as one batched computation. Unset: 1 on the CPU, and
+            on a GPU as many as fit, up to 32.
         ray: Train on Ray: `local`, `auto`, or a cluster's HOST:PORT.
         report: Called with a line of text for each step of progress, as `print` can be.
             Unset: silent, but for one changing line in a notebook.
@@ -100,7 +103,7 @@ def bench(
         reasons = dict.fromkeys(each.reason for each in grid.skipped)
         raise UsageError(" ".join(["There is nothing to run.", *reasons]))
     with (
-        Pool(jobs, ray, run_options) as pool,
+        Pool(jobs, ray, run_options, together) as pool,
         locked_folder(output) as root,
         reporting(report) as tell,
     ):

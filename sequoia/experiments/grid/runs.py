@@ -3,16 +3,20 @@
 import os
 import traceback
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 from unittest import mock
 
 import gymnasium
+import torch
 
+from sequoia.capture.together.lockstep import GroupError
 from sequoia.config.component import Component
 from sequoia.config.fingerprints.sources import use_script
+from sequoia.config.names import fold
 from sequoia.config.options import Options, option
 from sequoia.config.stored import Difference
 from sequoia.core.devices import resolve_device
@@ -26,6 +30,7 @@ from sequoia.experiments.grid.worker import Outcome
 from sequoia.experiments.loggers import monitors_for
 from sequoia.experiments.run_folder import run_differences, run_in_folder
 from sequoia.results.fingerprints import Fingerprints
+from sequoia.settings.monitor import Monitor
 from sequoia.settings.plan import plan_run
 from sequoia.settings.tree import AnySetting
 
@@ -52,6 +57,10 @@ class RunExtras(Options):
         # It refuses an unknown logger or a missing package, and writes nothing.
         monitors_for(self.loggers, Path())
         read_diagnostics(self.diagnostics)
+
+    @property
+    def logs_to_wandb(self) -> bool:
+        return "wandb" in map(fold, self.loggers)
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,10 @@ class GridRun:
         return self.config["setting"]["seed"]
 
     @property
+    def device(self) -> torch.device:
+        return torch.device(self.config["setting"]["device"])
+
+    @property
     def identity(self) -> dict[str, Any]:
         """What tells a leaderboard where the run belongs, before it has Results."""
         where = {"benchmark": self.benchmark, "environment": self.environment}
@@ -90,18 +103,21 @@ class GridRun:
         config = self.config | {"setting": self.config["setting"] | {"seed": seed}}
         return replace(self, config=config, folder=f"{Path(self.folder).parent}/seed{seed}")
 
-    def train(self, folder: Path, extras: RunExtras) -> Outcome:
+    def train(self, folder: Path, extras: RunExtras, monitors: Sequence[Monitor] = ()) -> Outcome:
         """Run it in this process. An error is returned, and an interruption is raised."""
         # W&B would call every run by its folder's own name, such as seed0.
         named = mock.patch.dict(os.environ, WANDB_NAME=os.environ.get("WANDB_NAME", self.folder))
-        with named, warnings.catch_warnings(record=True) as heard:
+        with (
+            named if extras.logs_to_wandb else nullcontext(),
+            warnings.catch_warnings(record=True) as heard,
+        ):
             try:
                 setting, method, notes = self._build_in_worker()
                 run_in_folder(
                     setting,
                     method,
                     folder,
-                    monitors=read_diagnostics(extras.diagnostics, GridDiagnostics),
+                    monitors=[*read_diagnostics(extras.diagnostics, GridDiagnostics), *monitors],
                     checkpoint_every=extras.checkpoint_every,
                     loggers=extras.loggers,
                     notes=notes,
@@ -114,11 +130,11 @@ class GridRun:
         return replace(outcome, notes=tuple(dict.fromkeys(str(each.message) for each in heard)))
 
     def check_filmable(self) -> None:
-        gifs.check_filmable(plan_run(*self._build()))
+        gifs.check_filmable(plan_run(*self.build()))
 
     def first_other(self, stored: Mapping[Any, Any]) -> tuple[Any, list[Difference]] | None:
         """Find a stored run that differs from this one in more than its seed, and say how."""
-        setting, method = self._build()
+        setting, method = self.build()
         plan = plan_run(setting, method)
         for key, content in stored.items():
             config = content["config"]
@@ -128,7 +144,7 @@ class GridRun:
                 return key, found
         return None
 
-    def _build(self) -> tuple[AnySetting, Method]:
+    def build(self) -> tuple[AnySetting, Method]:
         setting = self.setting.build({"seed": self.seed})
         return setting, build_method(self.make_method, setting)
 
@@ -138,7 +154,7 @@ class GridRun:
         for component, name in self.component_names.items():
             if component.get_name() != name:
                 setattr(component, "_registered_name", name)  # noqa: B010
-        setting, method = self._build()
+        setting, method = self.build()
         plan = plan_run(setting, method)
         if found := run_differences(self.identity, plan, method):
             difference = "; ".join(each.text for each in found)
@@ -158,4 +174,5 @@ def failure_of(error: BaseException) -> Outcome:
     """Describe an error in one line, and keep its traceback."""
     kind = "" if isinstance(error, RunError | UsageError) else f"{type(error).__name__}: "
     line = " ".join(f"{kind}{error}".split())
-    return Outcome(error=line[:500], traceback="".join(traceback.format_exception(error)))
+    trace = "".join(traceback.format_exception(error))
+    return Outcome(error=line[:500], traceback=trace, is_shared=isinstance(error, GroupError))

@@ -24,6 +24,10 @@ class Outcome:
     was_interrupted: bool = False
     #: Its machine went away, through no fault of the run's, so it is worth another attempt.
     was_lost: bool = False
+    #: Its error is that of work which it shared with other runs.
+    is_shared: bool = False
+    #: For a group that ran to its end: the outcomes of its runs.
+    of_each_run: tuple["Outcome", ...] = ()
 
 
 class LocalWorker:
@@ -59,7 +63,7 @@ class LocalWorker:
         return self._has_greeted
 
     def start(self, packed_run: bytes, folder: Path) -> None:
-        """Begin a pickled run, which writes to `folder`."""
+        """Begin a pickled job. `folder` is its one run's, or for a group the grid's."""
         assert self._process is not None
         # If it has just died, `poll` says so.
         with contextlib.suppress(OSError):
@@ -72,7 +76,7 @@ class LocalWorker:
         with contextlib.suppress(EOFError, OSError):
             if self._process.has_message():
                 outcome = self._process.connection.recv()
-                if "CUDA" in (outcome.error or ""):
+                if any("CUDA" in (each.error or "") for each in (outcome, *outcome.of_each_run)):
                     # Some CUDA errors spoil every later call in the process.
                     self.close()
                 return outcome

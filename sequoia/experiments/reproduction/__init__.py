@@ -37,6 +37,7 @@ def reproduce(
     first_seed: int = 0,
     options: Mapping[str, Any] | None = None,
     jobs: int | None = None,
+    together: int | None = None,
     ray: str | None = None,
     report: Report | None = None,
     **run_options: Any,
@@ -49,14 +50,14 @@ def reproduce(
         seeds: How many seeds each row gets. Unset: the table's number.
         first_seed: The lowest of them.
         options: As for `certify_benchmark`, and `data_dir`: those that leave the protocol as it is.
-        jobs, ray, report, **run_options: As for `bench`.
+        jobs, together, ray, report, **run_options: As for `bench`.
     """
     read = read_table(table)
     chosen = seed_range(read.seeds if seeds is None else seeds, first_seed)
     runs = _plan(read, chosen, resolve_keys(options or {}, REPRODUCE_OPTIONS, "option"))
     grid = Grid([run for of_one_seed in zip(*runs, strict=True) for run in of_one_seed])
     with (
-        Pool(jobs, ray, run_options) as pool,
+        Pool(jobs, ray, run_options, together) as pool,
         locked_folder(output) as root,
         reporting(report) as tell,
     ):

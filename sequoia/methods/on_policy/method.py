@@ -15,6 +15,7 @@ class OnPolicyMethod(LearnerMethod):
     """Collects `horizon` steps from every environment, trains on them, and drops them."""
 
     _Iteration: ClassVar[type[OnPolicyIteration]]
+    _trains_together = True
 
     def configure(self, setting: SettingView) -> None:
         hparams, name = self.hparams, self.get_name()

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from sequoia.capture import in_any_run
 from sequoia.core.batches import Rewards
 from sequoia.envs import GymDataLoader
 from sequoia.methods.networks.users_network import training_mode
@@ -33,7 +34,7 @@ class ValuedRollout(Rollout):
         # Acting has valued most next observations. To value them all again would slow training
         # by a tenth, so only the last step and those with a truncation pass the network again.
         self.next_values[:-1] = self.decisions.estimates[1:]
-        has_truncation = self.outcomes.truncated[:-1].any(1).tolist()
+        has_truncation = in_any_run(self.outcomes.truncated[:-1].any(1))
         for time, is_needed in enumerate([*has_truncation, True]):
             if is_needed:
                 self._time.fill_(time)
@@ -54,6 +55,9 @@ class ValuedRollout(Rollout):
         labels, masks = (None if each is None else now(each) for each in kept)
         table = model(tuple(map(now, self.outcomes.next_inputs)), labels)
         values = best_values(table, masks, model.action_head.sizes)
+        # In a group, it may be another run that needs this step.
+        is_needed = now(self.outcomes.truncated).any() | (self._time == self.horizon - 1)
+        values = torch.where(is_needed, values, now(self.next_values))
         self.next_values.index_copy_(0, self._time, values[None])
 
 

@@ -14,6 +14,7 @@ import torch
 from sequoia import Method, Options, Range, UsageError, option
 from sequoia.experiments import load_results
 from sequoia.experiments.grid import pool
+from sequoia.experiments.grid.groups import train_together
 from sequoia.results import Results
 
 SMALL = {"nb_tasks": 2, "train_steps_per_task": 128, "batch_size": 4, "device": "cpu"}
@@ -118,9 +119,13 @@ class InlineWorker:
         return True
 
     def start(self, packed_run, folder):
-        run, extras = pickle.loads(packed_run)
-        self._trained.append(run.folder)
-        self._outcome = run.train(folder, extras)
+        job, extras = pickle.loads(packed_run)
+        if len(job) > 1:
+            self._trained.append([run.folder for run in job])
+            self._outcome = train_together(job, folder, extras)
+        else:
+            self._trained.append(job[0].folder)
+            self._outcome = job[0].train(folder, extras)
 
     def poll(self):
         return self._outcome
@@ -130,7 +135,7 @@ class InlineWorker:
 
 
 def train_inline(monkeypatch, tmp_path):
-    """Return the list that each trained run's folder is added to."""
+    """Return the list that each trained run's folder is added to, or a group's list of them."""
     trained = []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Results, "make_plots", lambda _: {})

@@ -11,7 +11,7 @@ from sequoia.settings import IncrementalRLSetting
 from tests.helpers import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
-#: After 5M steps, read off the plot of Young and Tian (2019).
+#: After 5M steps, which is twice what ours get, read off the plot of Young and Tian (2019).
 DQN_RETURNS = {"Breakout": 10, "Asterix": 17, "Freeway": 50, "SpaceInvaders": 44}
 
 
@@ -30,7 +30,7 @@ def test_pqn_reaches_450_on_four_of_five_seeds():
 def test_pqn_reaches_the_published_return_of_dqn_on_three_of_four_games(tmp_path):
     def final_return(game, seed):
         fields = {"batch_size": 128, "backend": "compile", "test_episodes_per_task": 100}
-        setting = one_task(f"MinAtar{game}-v1", 4_997_120, seed, **fields)
+        setting = one_task(f"MinAtar{game}-v1", 2_498_560, seed, **fields)
         method = choose_method(str(ROOT / "methods/pqn_minatar.yaml")).build({})
         return run_in_folder(setting, method, tmp_path / f"{game}{seed}").objective
 

@@ -1,0 +1,1 @@
+"""Several runs in one process, whose captured functions replay as one batched computation."""
