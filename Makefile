@@ -70,6 +70,7 @@ gpu-sim-triton: .venv-cuda/.dev
 gpu-check:
 	$(GPU_PYTHON) -m pytest -q -m gpu $(ARGS)
 	$(GPU_PYTHON) -m perf.backends
+	$(GPU_PYTHON) -m perf.together
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,10 +1,7 @@
-"""PPO on each backend, on the GPU if there is one: speed, host syncs, and a ten-seed benchmark."""
+"""PPO on each backend, on the GPU if there is one: its speed, and its host syncs."""
 
 import argparse
-import subprocess
 import sys
-import tempfile
-import time
 import warnings
 from itertools import pairwise
 from statistics import median
@@ -28,7 +25,6 @@ WAYS = {
     "graph, plain kernels": ("graph", False, 200),
     "graph": ("graph", True, 200),
 }
-BENCH = "bench --setting incremental_rl --benchmark cartpole-sensors-v1 --method ppo"
 
 
 class SyncCounter(Monitor):
@@ -73,21 +69,11 @@ def compare_backends(device: torch.device, envs: int) -> None:
         )
 
 
-def time_benchmark(device: torch.device, seeds: int) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        flags = f"{BENCH} --seeds {seeds} --device {device}".split()
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "sequoia", *flags, "--output", folder]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    print(f"sequoia {' '.join(flags)}: {time.perf_counter() - started:.0f} s")
-
-
 def main() -> None:
     device = resolve_device("auto")
     is_gpu = device.type == "cuda"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", type=int, nargs="*", default=ENVS if is_gpu else ENVS[:2])
-    parser.add_argument("--seeds", type=int, default=10, help="of the benchmark; 0 leaves it out")
     arguments = parser.parse_args()
     print_machine(str(device))
     if is_gpu:
@@ -96,8 +82,6 @@ def main() -> None:
         print("There is no CUDA device: these are CPU figures, and `graph` is not measured.")
     for envs in arguments.envs:
         compare_backends(device, envs)
-    if arguments.seeds:
-        time_benchmark(device, arguments.seeds)
 
 
 if __name__ == "__main__":

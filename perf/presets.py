@@ -163,7 +163,7 @@ def train_round(tuning: Tuning, climbs: Mapping[str, Climb], root: Path, pool: P
         else:
             score, text = score_of(folders, by_area=tuning.benchmark.measures == "plasticity")
         climbs[entry].scores[points[entry]] = score
-        print(f"{entry:<15}{_flow(options[entry]):<50}{text}", flush=True)
+        print(f"{entry:<19}{_flow(options[entry]):<50}{text}", flush=True)
 
 
 def score_of(folders: Sequence[Path], *, by_area: bool) -> tuple[Score, str]:

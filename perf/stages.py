@@ -3,15 +3,15 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import groupby
 from statistics import median
 from unittest import mock
-
-import torch
 
 from perf.against_peers import TARGETS
 from perf.reporting import print_machine
 from perf.trainers.with_sequoia import train
 from perf.trainers.work import Work
+from sequoia.capture.inductor.runtime import NativeCall, joined
 from sequoia.methods.ppo.iteration import Iteration
 
 STAGES = ("rollout", "GAE", "gradient steps")
@@ -27,6 +27,10 @@ def clocked(call: Callable, seconds: list[float]) -> Callable:
     return timed
 
 
+def is_a_product(step: object) -> bool:
+    return isinstance(step, NativeCall) and step.function.__name__ == "product"
+
+
 def report(work: Work) -> None:
     seconds: dict[str, list[float]] = defaultdict(list)
     make = Iteration.__init__
@@ -36,10 +40,16 @@ def report(work: Work) -> None:
         stages = zip(iteration.stages, STAGES, strict=True)
         iteration.stages = [clocked(stage, seconds[name]) for stage, name in stages]
 
-    products = {torch.ops.aten.mm.out: clocked(torch.mm, seconds["products"])}
+    def with_clocked_products(steps: list) -> list[Callable]:
+        made = []
+        for is_product, stretch in groupby(steps, is_a_product):
+            calls = joined(list(stretch))
+            made += [clocked(each, seconds["products"]) for each in calls] if is_product else calls
+        return made
+
     with (
         mock.patch.object(Iteration, "__init__", make_clocked),
-        mock.patch.dict("sequoia.capture.inductor.program._PLAIN_CALLS", products),
+        mock.patch("sequoia.capture.inductor.program.joined", with_clocked_products),
     ):
         update = work.rollout / train(work).steps_per_second
     parts = {name: median(seconds[name]) for name in STAGES}

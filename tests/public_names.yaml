@@ -253,14 +253,14 @@ members:
     load_method(folder, *, setting=, method=, device=)
     evaluate_run(folder, *, seed=, test_episodes_per_task=, setting=, method=, device=)
     make_gifs(folder, *, tasks=, seed=, output=, setting=, method=, device=)
-    bench(*, settings, methods, output, benchmarks=, seeds=, first_seed=, options=, vary=, jobs=,
+    bench(*, settings, methods, output, benchmarks=, seeds=, first_seed=, options=, vary=, jobs=, together=,
       ray=, report=, **run_options)
     run_sweep(*, setting, method, trials, output, benchmark=, search=, rank_by=, seeds=, first_seed=,
-      options=, jobs=, ray=, report=, **run_options)
-    certify_benchmark(benchmark, *, setting=, seeds=, first_seed=, output=, options=, jobs=, ray=,
+      options=, jobs=, together=, ray=, report=, **run_options)
+    certify_benchmark(benchmark, *, setting=, seeds=, first_seed=, output=, options=, jobs=, together=, ray=,
       report=, candidates=, **run_options)
     certificate_text(certificate)
-    reproduce(table, *, output, seeds=, first_seed=, options=, jobs=, ray=, report=, **run_options)
+    reproduce(table, *, output, seeds=, first_seed=, options=, jobs=, together=, ray=, report=, **run_options)
     reproduction_text(reproduction)
     build_leaderboard(folders, *, rank_by=, merge_edits=, rows=, rename=)
     load_runs(*folders, merge_edits=)
@@ -486,7 +486,7 @@ flags:
   sequoia list: ""
   sequoia info: ""
   sequoia bench:
-    jobs ray setting benchmark method seeds first_seed output checkpoint_every logger gif dataset
+    jobs together ray setting benchmark method seeds first_seed output checkpoint_every logger gif dataset
     nb_tasks train_steps_per_task cycles valid_steps_per_task test_episodes_per_task score
     eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
@@ -494,17 +494,17 @@ flags:
     data_dir task_kind increment class_order epochs_per_task blur
   sequoia leaderboard: output rank_by merge_edits rows rename columns
   sequoia certify:
-    jobs ray benchmark setting seeds first_seed output checkpoint_every logger gif eval_every
+    jobs together ray benchmark setting seeds first_seed output checkpoint_every logger gif eval_every
     num_workers env_timeout device backend candidates full_test_every diagnostics
   sequoia sweep:
-    jobs ray setting benchmark method trials search seeds first_seed output checkpoint_every logger
+    jobs together ray setting benchmark method trials search seeds first_seed output checkpoint_every logger
     gif dataset nb_tasks train_steps_per_task cycles valid_steps_per_task test_episodes_per_task
     score eval_every batch_size max_episode_steps train_task_schedule num_workers env_timeout device
     backend dataset_kwargs
     full_test_every task_order test_tasks reset_every diagnostics rank_by
     data_dir task_kind increment class_order epochs_per_task blur
   sequoia reproduce:
-    jobs ray seeds first_seed output checkpoint_every logger gif diagnostics eval_every num_workers
+    jobs together ray seeds first_seed output checkpoint_every logger gif diagnostics eval_every num_workers
     env_timeout device backend full_test_every data_dir
   sequoia evaluate: seed method device test_episodes_per_task
   sequoia gif: seed method device tasks output

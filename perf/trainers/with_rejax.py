@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from functools import partial
 
 import gymnax
 import jax
@@ -48,12 +49,7 @@ class CNNCritic(linen.Module):
         return linen.Dense(1)(CNN()(screens))[:, 0]
 
 
-def train(work: Work, cores: int) -> Timing:
-    if hasattr(os, "sched_setaffinity"):
-        # XLA starts a thread for each core that it may use.
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    # By default it would leave small programs out of its cache.
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+def ppo_for(work: Work) -> rejax.PPO:
     breakout, _ = gymnax.make("Breakout-MinAtar", use_minimal_action_set=False)
     ppo = rejax.PPO.create(
         env=breakout if work.on_breakout else "CartPole-v1",
@@ -69,9 +65,27 @@ def train(work: Work, cores: int) -> Timing:
     )
     if work.on_breakout:
         ppo = ppo.replace(actor=CNNPolicy(ppo.action_dim, (), linen.relu), critic=CNNCritic())
+    return ppo
 
-    def update(state, times):
-        return jax.lax.fori_loop(0, times, lambda _, each: ppo.train_iteration(each), state)
+
+def first_state(ppo, key):
+    # Its reward statistics start as integers, and an update makes them floats.
+    state = ppo.init_state(key)
+    floats = jax.tree.map(jax.numpy.float32, state.rew_rms_state)
+    return state.replace(rew_rms_state=floats)
+
+
+def update(ppo, state, times):
+    return jax.lax.fori_loop(0, times, lambda _, each: ppo.train_iteration(each), state)
+
+
+def train(work: Work, cores: int) -> Timing:
+    if hasattr(os, "sched_setaffinity"):
+        # XLA starts a thread for each core that it may use.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    # By default it would leave small programs out of its cache.
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    ppo = ppo_for(work)
 
     @jax.jit
     def test(weights, key):
@@ -80,18 +94,11 @@ def train(work: Work, cores: int) -> Timing:
 
         return evaluate(likeliest, key, ppo.env, ppo.env_params, TEST_EPISODES)[1].mean()
 
-    @jax.jit
-    def first_state(key):
-        # Its reward statistics start as integers, and an update makes them floats.
-        state = ppo.init_state(key)
-        floats = jax.tree.map(jax.numpy.float32, state.rew_rms_state)
-        return state.replace(rew_rms_state=floats)
-
     started = time.perf_counter()
     # An argument, so that one compiled program serves every seed.
     key = jax.random.PRNGKey(work.seed)
-    state = first_state(key)
-    compiled = jax.jit(update).lower(state, 1).compile()
+    state = jax.jit(partial(first_state, ppo))(key)
+    compiled = jax.jit(partial(update, ppo)).lower(state, 1).compile()
     compile_seconds = time.perf_counter() - started
     if work.test_every:
         for done in range(work.test_every, work.updates + 1, work.test_every):

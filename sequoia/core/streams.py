@@ -21,14 +21,15 @@ class Streams:
         self._generators = [default_generator(each) for each in [torch.device("cpu"), *gpus]]
         self._spaces = spaces
 
-    def saved(self) -> Callable[[], None]:
+    def saved(self, only_torchs: bool = False) -> Callable[[], None]:
         """Return a function that puts the global generators back as they are now."""
-        python, numpy = random.getstate(), np.random.get_state(legacy=False)
+        others = None if only_torchs else (random.getstate(), np.random.get_state(legacy=False))
         states = [each.get_state() for each in self._generators]
 
         def restore() -> None:
-            random.setstate(python)
-            np.random.set_state(numpy)
+            if others is not None:
+                random.setstate(others[0])
+                np.random.set_state(others[1])
             for generator, state in zip(self._generators, states, strict=True):
                 generator.set_state(state)
 

@@ -18,6 +18,13 @@ _KNOWN_BOUNDARIES = {
     )
     for branch in ("rl", "sl")
 }
+#: No option gives these strategies their published form.
+_OWN_FORMS = {
+    "redo": "ReDo, centred activity",
+    "hat": "HAT, gates annealed once a task",
+    "prognet": "progressive network, no adapters",
+    "progress_compress": "Progress & Compress, no adapters",
+}
 
 
 def variants_of(config: Mapping[str, Any]) -> dict[str, str]:
@@ -67,8 +74,13 @@ def _shrink_perturb(name: str, options: _Options, announced: bool | None) -> str
     return "shrink and perturb, tied to sum to 1" if is_tied else None
 
 
-def _redo(name: str, options: _Options, announced: bool | None) -> str | None:
-    return "ReDo, centred activity"
+def _in_part(name: str, options: _Options, announced: bool | None) -> str | None:
+    strength = options.get("strength", 1)
+    return None if strength == 1 else f"{name.upper()}, {strength} of its change"
+
+
+def _always(name: str, options: _Options, announced: bool | None) -> str | None:
+    return _OWN_FORMS[name]
 
 
 _NAMERS: dict[str, Callable[[str, _Options, bool | None], str | None]] = {
@@ -77,5 +89,7 @@ _NAMERS: dict[str, Callable[[str, _Options, bool | None], str | None]] = {
     "l2": _anchors,
     "agem": _agem,
     "shrink_perturb": _shrink_perturb,
-    "redo": _redo,
+    "trac": _in_part,
+    "upgd": _in_part,
+    **dict.fromkeys(_OWN_FORMS, _always),
 }

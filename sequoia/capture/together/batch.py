@@ -59,9 +59,11 @@ class Batch:
         self.is_graphed = False
         #: Why the members must replay their tapes apart, if they must.
         self.refusal: str | None = None
-        #: Who compared a replay with its function last, and at which call of which phase.
+        #: Who has last passed whatever check was due, and at which call of which phase.
         self.checker: Member | None = None
         self.checked_at = (0, 0)
+        #: The names of the Python variables whose change has left some member's tape the same.
+        self.harmless: set[str] = set()
         self._graphs: dict[tuple[Part, ...], backends.Replay] = {}
 
     def joint_tape(self, part: Part) -> Tape:

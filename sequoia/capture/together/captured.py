@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from sequoia.capture import backends
 from sequoia.capture.captured import Captured, Capturer
 from sequoia.capture.checks import record_again
+from sequoia.capture.python_state import Watch
 from sequoia.capture.rules import CaptureError
 from sequoia.capture.state import generator_key
 from sequoia.capture.tape import Tape, record
@@ -27,20 +28,33 @@ class SharedCaptured(Captured):
         super().__init__(function, repeat, capturer)
         self._member = member
         self._batch: Batch | None = None
+        #: How many of the batch's harmless variables it has stopped watching.
+        self._harmless_count = 0
         self._part: Part
         self._joint_tape: Tape
         self._joint_kernels: backends.Replay
 
     def _is_due_a_check(self) -> bool:
+        if (batch := self._batch) is None or self._tape is None:
+            return super()._is_due_a_check()
+        if self._harmless_count < len(names := batch.harmless):
+            self._harmless_count, variables = len(names), self._watch.variables
+            self._harmless |= {each.key for each in variables if each.name in names}
+            self._watch = Watch([each for each in variables if each.name not in names])
         if self._another_has_checked():
             self._checked_in_phase = self._capturer.phase
-            return self._watch.sees_change()
-        return super()._is_due_a_check()
+            return not self._member.group.is_built_in and self._watch.sees_change()
+        if not (is_due := super()._is_due_a_check()):
+            self._vouch()
+        return is_due
 
     def _prepare(self) -> None:
+        changed = [each.name for each in self._watch.variables if each.has_changed()]
         # The compiler traces under no mode of ours, and a check must not be broken off.
         with _disable_current_modes():
             super()._prepare()
+        if self._batch is not None:
+            self._batch.harmless.update(changed)
 
     def _build(self) -> None:
         # Only a recording tells which tensors are this run's, and that its calls are the same.
@@ -87,6 +101,9 @@ class SharedCaptured(Captured):
             record_again(self._function, tape)
             return
         super()._recheck(tape)
+        self._vouch()
+
+    def _vouch(self) -> None:
         if (batch := self._batch) and not self._mismatches:
             batch.checker, batch.checked_at = self._member, (self._calls, self._capturer.phase)
 

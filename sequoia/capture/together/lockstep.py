@@ -5,6 +5,7 @@ So each run's Python is what it would be alone.
 """
 
 import contextvars
+import itertools
 import threading
 import warnings
 from collections import deque
@@ -109,9 +110,16 @@ class Member:
 
 
 class Group:
-    """`run` does each of `works` to its end, and then raises the first error of any."""
+    """`run` does each of `works` to its end, and then raises the first error of any.
 
-    def __init__(self, works: Sequence[Callable[[], None]], device: torch.device) -> None:
+    Code that `is_built_in` draws from no generator but torch's, and changes no Python variable in
+    one run alone. Guarding against those takes most of the host's time.
+    """
+
+    def __init__(
+        self, works: Sequence[Callable[[], None]], device: torch.device, is_built_in: bool = False
+    ) -> None:
+        self.is_built_in = is_built_in
         self.device, self._works, self._streams = device, works, Streams(device)
         self.members: list[Member] = []
         self.errors: list[BaseException] = []
@@ -126,9 +134,12 @@ class Group:
         with seeded_globals(0, self.device), current_device(self.device):
             restore_globals = self.saved_globals()
             served = self.members = [Member(self, each) for each in self._works]
+            rounds = itertools.count()
             try:
                 while served:
                     self._ready.extend(served)
+                    # The first to reach a check makes it for all, and so each is checked at times.
+                    self._ready.rotate(next(rounds))
                     self.pass_turn()
                     self._all_wait.acquire()
                     restore_globals()
@@ -146,7 +157,7 @@ class Group:
 
     def saved_globals(self) -> Callable[[], None]:
         """Return a function that puts the generators and the warning filters back."""
-        restore_streams = self._streams.saved()
+        restore_streams = self._streams.saved(only_torchs=self.is_built_in)
         filters = {name: getattr(warnings, name) for name in _WARNINGS_STATE}
 
         def restore() -> None:

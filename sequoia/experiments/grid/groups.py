@@ -16,6 +16,7 @@ from sequoia.envs.native.family import NativeFamily
 from sequoia.experiments.grid.runs import GridRun, RunExtras
 from sequoia.experiments.grid.worker import Outcome
 from sequoia.parallel.signals import Interrupts
+from sequoia.results.fingerprints import CALLABLE_OPTIONS, PARTS
 from sequoia.settings.monitor import History, Monitor
 
 #: The runs that one worker trains at once.
@@ -66,8 +67,9 @@ def train_together(job: Job, root: Path, extras: RunExtras) -> Outcome:
         with SharedTransfers(member) if run.device.type == "cuda" else nullcontext():
             outcomes[run.folder] = noted.train(root / run.folder, extras, [_Steps()])
 
+    is_built_in = not extras.diagnostics and all(map(_is_built_in, job))
     with Interrupts(lambda: True, str):
-        Group([partial(train, run) for run in job], job[0].device).run()
+        Group([partial(train, run) for run in job], job[0].device, is_built_in).run()
     return Outcome(of_each_run=tuple(outcomes[run.folder] for run in job))
 
 
@@ -80,6 +82,13 @@ class _Steps(Monitor):
     def on_steps(self, env_steps: int, capture_seconds: float) -> None:
         if member := present_member():
             member.steps = env_steps
+
+
+def _is_built_in(run: GridRun) -> bool:
+    options, prints = run.config["method"]["options"], run.fingerprints
+    # An installed package's code leaves no fingerprint, but for its path.
+    has_paths = any(":" in str(options.get(name)) for name in CALLABLE_OPTIONS)
+    return not (has_paths or prints.inputs or any(map(prints.has_code, PARTS)))
 
 
 def _kind_of(run: GridRun, extras: RunExtras, is_on_ray: bool) -> tuple[Hashable, str | None]:

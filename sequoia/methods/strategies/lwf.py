@@ -9,12 +9,12 @@ from sequoia.config.options import Range, option
 from sequoia.core.errors import UsageError
 from sequoia.methods.networks.distributions import Categorical
 from sequoia.methods.networks.policy import Examples, Samples
-from sequoia.methods.strategies.periodic import Periodic, PeriodicHParams
+from sequoia.methods.strategies.periodic import PeriodicHParams, Remembering
 from sequoia.methods.strategies.strategy import register_strategy
 
 
 @register_strategy(name="lwf")
-class LwF(Periodic):
+class LwF(Remembering):
     """Learning without forgetting: distils the earlier model's classes on the present inputs.
 
     Li and Hoiem (2016).
@@ -56,10 +56,6 @@ class LwF(Periodic):
             for each in (learner.policy_at(self.teacher, samples), learner.policy(samples))
         )
         return self.strength * student.kl_from(teacher.packed()).mean()
-
-    def end_task(self) -> None:
-        if self.follows_boundaries:
-            self.act()
 
     def act(self) -> None:
         self.teacher.copy_(self.learner.weights())

@@ -11,7 +11,7 @@ from sequoia.core.memory import require_memory
 from sequoia.core.nested import leaves, map_leaves
 from sequoia.core.seeding import RandomStream
 from sequoia.methods.networks.policy import Samples
-from sequoia.methods.strategies.periodic import Periodic
+from sequoia.methods.strategies.periodic import Remembering
 
 
 class SampleStore(nn.Module):
@@ -91,7 +91,7 @@ class RecentSamples(SampleStore):
         self._written = state
 
 
-class Consolidating(Periodic):
+class Consolidating(Remembering):
     """Looks back, at each act, on a sample of the second half of the steps since the last."""
 
     recent: RecentSamples
@@ -111,10 +111,6 @@ class Consolidating(Periodic):
 
     def note(self, samples: Samples) -> None:
         self.recent.add(samples, max(1, self.period // 2), self.random)
-
-    def end_task(self) -> None:
-        if self.follows_boundaries:
-            self.act()
 
     def act(self) -> None:
         if len(self.recent):

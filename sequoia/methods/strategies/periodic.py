@@ -75,3 +75,11 @@ class Periodic(Strategy):
 
     def set_extra_state(self, state: int) -> None:
         self._last_act = state
+
+
+class Remembering(Periodic):
+    """Acts at the end of an announced task, while the weights are still that task's."""
+
+    def end_task(self) -> None:
+        if self.follows_boundaries:
+            self.act()

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from sequoia.config.options import Range, option
-from sequoia.methods.strategies.periodic import Periodic, PeriodicHParams
+from sequoia.methods.strategies.periodic import PeriodicHParams, Remembering
 from sequoia.methods.strategies.strategy import register_strategy
 
 
 @register_strategy(name="si")
-class SI(Periodic):
+class SI(Remembering):
     """Synaptic intelligence: a weight's importance is the loss that its own moves have saved.
 
     Zenke et al. (2017).
@@ -44,10 +44,6 @@ class SI(Periodic):
     def after_step(self) -> None:
         learner = self.learner
         self.saved.sub_(learner.step_gradient * (learner.weights() - learner.weights_before_step))
-
-    def end_task(self) -> None:
-        if self.follows_boundaries:
-            self.act()
 
     def act(self) -> None:
         weights = self.learner.weights()
