@@ -58,7 +58,7 @@ def graphed(replay: Replay, tape: Tape, device: torch.device) -> Replay:
             # Libraries set up their workspaces on first use, which a capture cannot contain.
             replay()
             tape.saved.restore()
-            return GraphReplay(capture_graph(replay, tape.saved.generators), replay)
+            return _GraphReplay(capture_graph(replay, tape.saved.generators), replay)
     except RuntimeError as error:
         # An invalid capture fails once more at its end, with no word of the cause.
         first = (error.__context__ or error) if "previous error" in str(error) else error
@@ -79,7 +79,7 @@ def repeated(replay: Callable[[], Any], times: int) -> Callable[[], Any]:
     return replay_all
 
 
-class GraphReplay:
+class _GraphReplay:
     def __init__(self, graph: torch.cuda.CUDAGraph, captured: Replay) -> None:
         self._graph = graph
         # The graph holds bare addresses, so the kernels and tensors behind them must stay alive.

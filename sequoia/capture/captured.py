@@ -58,6 +58,7 @@ class Capturer:
         self.compile_listeners: list[Callable[[], None]] = []
         #: The share of a buffer's values in which a replay may differ from its function.
         self.leeway = 0.0
+        self.is_for_tests = False
         self._captured: weakref.WeakSet[Captured] = weakref.WeakSet()
 
     def __call__(self, function: Callable[[], Any], *, repeat: int = 1) -> "Captured":
@@ -77,7 +78,7 @@ class Capturer:
         """Return a Capturer of the same backend, with its own accounts, that may fall back."""
         other = copy.copy(self)
         other.may_fall_back, other.leeway = True, _SHARE_OF_ROWS_THAT_ROUNDING_TIPS
-        other.seconds, other.backends_used = 0.0, set()
+        other.seconds, other.backends_used, other.is_for_tests = 0.0, set(), True
         return other
 
     def eagerly(self) -> "Capturer":

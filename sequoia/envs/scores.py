@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from sequoia.capture import in_any_run
 from sequoia.envs.base import Scores, TaskClock
 from sequoia.envs.tasks import TaskSchedule
 
@@ -79,5 +78,4 @@ class FirstEpisodes(Scores):
         self.lengths.copy_(torch.where(first, lengths, self.lengths))
 
     def are_complete(self) -> bool:
-        """In a group, tell it of all runs. Later steps change no score."""
-        return not in_any_run((self.lengths == 0).any())
+        return bool((self.lengths > 0).all())

@@ -91,9 +91,10 @@ class Agent(nn.Module):
     def count_heads(self, strategies: Sequence[Strategy]) -> int:
         setting = self.setting
         if self.hparams.multihead and not setting.assumptions.labels_in_testing:
+            branch = "sl" if setting.assumptions.supervised else "rl"
             raise UsageError(
                 f"{self.name}.multihead needs task labels in testing, which {setting.name} "
-                "hides. task_incremental_rl and multi_task_rl show them."
+                f"hides. task_incremental_{branch} and multi_task_{branch} show them."
             )
         return (setting.nb_tasks or 1) if self.hparams.multihead else 1
 

@@ -25,6 +25,9 @@ from sequoia.methods.stepper import Rounds, Stepper
 from sequoia.methods.terms import Means
 from sequoia.settings import SettingView, SLSetting
 
+# With fewer rounds, a hidden task could pass before any memory had taken it in.
+_USUAL_HORIZON, _FEWEST_ROUNDS = 32, 100
+
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifierHParams(shared.AgentOptions):
@@ -36,9 +39,10 @@ class ClassifierHParams(shared.AgentOptions):
     hidden: tuple[int, ...] = option((100, 100), shared.HIDDEN_HELP, at_least=1, at_most=2**16)
     activation: shared.Activation = option("relu", shared.ACTIVATION_HELP)
     cnn: bool = option(False, shared.CNN_HELP)
-    horizon: int = option(
-        32,
-        "Batches in a round. The log, the schedule and the strategies' memories move once a round.",
+    horizon: int | None = option(
+        None,
+        "Batches in a round. The log, the schedule and the strategies' memories move once a round. "
+        f"Unset: {_USUAL_HORIZON}, or a hundredth of a shorter run.",
         at_least=1,
         at_most=10**4,
     )
@@ -49,11 +53,16 @@ class ClassifierHParams(shared.AgentOptions):
 class ClassifierAgent(Agent):
     hparams: ClassifierHParams
 
+    @property
+    def horizon(self) -> int:
+        batches = self.setting.train_steps // self.setting.batch_size
+        return self.hparams.horizon or max(1, min(_USUAL_HORIZON, batches // _FEWEST_ROUNDS))
+
     def require_room(self) -> None:
         hparams, setting, name = self.hparams, self.setting, self.name
         outputs = outputs_for(setting.action_space, self.heads)
         network = Footprint.of_network(self.layout, hparams.hidden, outputs)
-        row_bytes = network.row_bytes + hparams.horizon * self.layout.row_bytes
+        row_bytes = network.row_bytes + self.horizon * self.layout.row_bytes
         batches = {"batch_size": (setting.batch_size, row_bytes)}
         require_room(network, {f"{name}.hidden": hparams.hidden}, batches, setting.device)
 
@@ -112,8 +121,12 @@ class Round(Stepper):
         self._predicted = self.agent.predict(seen)
         return self._predicted.classes
 
-    @training_mode()
     def record(self, rewards: Rewards) -> None:
+        # A batch norm cannot train on the one row that may be left at a task's end.
+        with training_mode(len(rewards.y) > 1 or self.agent.setting.batch_size == 1):
+            self._learn(rewards)
+
+    def _learn(self, rewards: Rewards) -> None:
         agent, predicted = self.agent, vars(self).pop("_predicted")
         examples = Examples(**vars(predicted) | {"classes": rewards.y})
         if self._keeps_examples:
@@ -149,7 +162,7 @@ class Classifier(LearnerMethod, target_setting=SLSetting):
     def configure(self, setting: SettingView) -> None:
         super().configure(setting)
         make = partial(Round, self.agent)
-        self._rounds = Rounds(make, self.hparams.horizon, self.agent.capturer)
+        self._rounds = Rounds(make, self.agent.horizon, self.agent.capturer)
 
     def _train(self, env: GymDataLoader) -> None:
         agent = self.agent

@@ -7,7 +7,7 @@ import pytest
 
 from sequoia.experiments import bench
 from tests.experiments.grid import toys
-from tests.experiments.grid.test_together import assert_alike, grid
+from tests.experiments.grid.test_together import MEDDLER, assert_alike, grid
 
 pytestmark = pytest.mark.gpu
 
@@ -33,11 +33,17 @@ def counted(train):
 @pytest.mark.parametrize("method", ["ppo+clone", pytest.param("pqn", marks=pytest.mark.slow)])
 def test_runs_train_together_by_default_and_give_the_logs_of_runs_apart(method, trained):
     with warnings.catch_warnings(action="error", category=UserWarning):
-        grid("together", method, {"device": "cuda"}, seeds=2)
+        grid("together", method, {"device": "cuda:0"}, seeds=2)
     assert [len(each) for each in trained] == [2]
     assert {each.backend for each, _ in toys.finished_runs("together").values()} == {"graph"}
-    grid("apart", method, {"device": "cuda"}, seeds=2, together=1)
+    grid("apart", method, {"device": "cuda:0"}, seeds=2, together=1)
     assert_alike("together", "apart")
+
+
+@pytest.mark.slow
+def test_a_read_inside_a_backward_pass_blocks_no_other_run():
+    options = {"device": "cuda:0", "meddler.reads_gradients": True}
+    assert len(grid("together", MEDDLER, options, seeds=2).finished) == 2
 
 
 @pytest.mark.slow
@@ -45,7 +51,7 @@ def test_runs_train_together_by_default_and_give_the_logs_of_runs_apart(method, 
 def test_32_seeds_take_few_more_kernels_and_waits_than_one():
     def train(seeds):
         given = {"settings": "incremental_rl", "benchmarks": "cartpole-sensors-v1"}
-        options = {"device": "cuda"}
+        options = {"device": "cuda:0"}
         return bench(**given, methods="ppo", seeds=seeds, output=Path(str(seeds)), options=options)
 
     one, many = counted(lambda: train(1)), counted(lambda: train(32))

@@ -14,7 +14,9 @@ from sequoia.methods import PPO, BaseMethod, Classifier, Replay, Strategy
 from sequoia.methods.strategies.strategy import STRATEGIES
 from sequoia.settings import (
     ContinualSLSetting,
+    DiscreteTaskAgnosticSLSetting,
     IncrementalRLSetting,
+    IncrementalSLSetting,
     TaskIncrementalSLSetting,
     TraditionalSLSetting,
 )
@@ -73,11 +75,11 @@ class Watching(Strategy):
             self.checks += 1
 
 
-def watch(name, check):
-    watching = Watching()
-    method = Classifier(hidden=[16], horizon=4, strategies=[STRATEGIES.find(name)(), watching])
+def watch(name, check, kind=IncrementalSLSetting, **options):
+    watching, watched = Watching(), STRATEGIES.find(name)(**options)
+    method = Classifier(hidden=[16], horizon=4, strategies=[watched, watching])
     vars(watching).update(method=method, check=lambda *x: check(method.strategies[0], *x), checks=0)
-    toy().apply(method)
+    toy(kind).apply(method)
     assert watching.checks == 21
 
 
@@ -191,3 +193,33 @@ def test_a_broken_run_resumes_exactly(options, tmp_path):
 
 def test_base_learns_to_classify():
     assert toy(TraditionalSLSetting, epochs_per_task=2).apply(BaseMethod()).objective > 0.95
+
+
+def test_a_memory_has_an_effect_on_a_stream_of_few_batches():
+    setting = toy(DiscreteTaskAgnosticSLSetting, dataset=blobs(48), batch_size=8)
+    plain, kept = (setting.apply(Classifier(lr=0.2, strategies=x)) for x in ([], [Replay()]))
+    assert kept.objective > plain.objective + 0.1
+
+
+def test_ders_error_is_a_mean_over_the_classes_of_each_examples_task():
+    def check(der, network, rows, loss, penalty):
+        kept = der.draw()
+        errors = (network(kept.inputs[0]) - kept.logits)[kept.masks]
+        torch.testing.assert_close(penalty, errors.square().mean())
+
+    watch("der", check, TaskIncrementalSLSetting, beta=0)
+
+
+def test_er_ace_and_replay_train_alike_in_either_order():
+    first, second = (toy().apply(made(each)) for each in ("er_ace+replay", "replay+er_ace"))
+    assert without_times(first.train_log) == without_times(second.train_log)
+
+
+def test_a_batch_norm_outlasts_a_last_batch_of_one_row():
+    method = Classifier(network=lambda space: nn.Sequential(nn.Linear(12, 8), nn.BatchNorm1d(8)))
+    assert toy(batch_size=27).apply(method).costs["gradient_steps"] == 3 * 4
+
+
+def test_classes_that_no_number_of_tasks_divides_are_refused():
+    with pytest.raises(UsageError, match="The 5 classes make no 2 to 5 equal tasks"):
+        toy(nb_tasks=None, class_order=[0, 1, 2, 3, 4]).apply(made())

@@ -19,6 +19,7 @@ import torch
 from PIL import Image
 
 from sequoia import UsageError
+from sequoia.envs.supervised.formats import read_cifar_pickle
 from sequoia.envs.supervised.published import PUBLISHED
 from sequoia.methods import Classifier, RandomMethod, Replay
 from sequoia.settings import IncrementalSLSetting
@@ -219,3 +220,8 @@ def test_a_test_set_that_repeats_the_training_set_is_noted():
     assert toy(dataset=NUMBERED).data.notes == ()
     (note,) = toy(dataset=(NUMBERED[0], NUMBERED[0])).data.notes
     assert note.startswith("73 of the 73 test examples are training examples")
+
+
+def test_a_pickled_array_that_lies_column_by_column_reads_the_same():
+    batch = {b"data": np.asfortranarray(IMAGES.reshape(100, -1)), b"labels": [0] * 100}
+    assert (read_cifar_pickle(pickle.dumps(batch, 4))[0] == IMAGES).all()

@@ -110,7 +110,7 @@ class _Program(Listener):
             self._call_kernel(self._library[name], *inputs, result := empty_result(*args))
             return result
         kwargs = kwargs or {}
-        if op in (aten.mm.out, aten.bmm.out) and (calls := product_calls(*args, kwargs["out"])):
+        if op in (aten.mm.out, aten.bmm.out) and (calls := product_calls(*args, **kwargs)):
             self._call_natively(calls)
             return kwargs["out"]
         given = tensors_in((args, kwargs))

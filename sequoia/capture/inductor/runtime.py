@@ -36,7 +36,7 @@ def joined(steps: Sequence[Step | NativeCall]) -> list[Step]:
     return result
 
 
-def product_calls(left: Tensor, right: Tensor, result: Tensor) -> list[NativeCall]:
+def product_calls(left: Tensor, right: Tensor, out: Tensor) -> list[NativeCall]:
     """Return the calls that stand for `torch.mm` or `torch.bmm`, or none if torch's is to do it.
 
     No timing enters the choice.
@@ -44,10 +44,10 @@ def product_calls(left: Tensor, right: Tensor, result: Tensor) -> list[NativeCal
     sizes = (*left.shape[-2:], right.shape[-1])
     terms = sizes[0] * sizes[1] * sizes[2]
     is_faster = terms <= _MOST_TERMS_OF_A_SMALL_PRODUCT or _mkl_lags()
-    if not (terms and is_faster and left.dtype == torch.float32 and result.is_contiguous()):
+    if not (terms and is_faster and left.dtype == torch.float32 and out.is_contiguous()):
         return []
     threads = max(1, min(terms // _TERMS_FOR_A_THREAD, torch.get_num_threads()))
-    tensors = left, right, result
+    tensors = left, right, out
 
     def call(number: int) -> NativeCall:
         starts = (each.data_ptr() + 4 * number * each.stride(0) for each in tensors)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from sequoia.capture import backends
+from sequoia.capture.checks import outcome_of
 from sequoia.capture.rules import CaptureError
 from sequoia.capture.state import storage_key, whole_of
 from sequoia.capture.tape import Tape, record
@@ -59,9 +60,9 @@ class Batch:
         self.is_graphed = False
         #: Why the members must replay their tapes apart, if they must.
         self.refusal: str | None = None
-        #: Who has last passed whatever check was due, and at which call of which phase.
+        #: Who has last passed whatever check was due, and when.
         self.checker: Member | None = None
-        self.checked_at = (0, 0)
+        self.checked_at: tuple[int, ...] = ()
         #: The names of the Python variables whose change has left some member's tape the same.
         self.harmless: set[str] = set()
         self._graphs: dict[tuple[Part, ...], backends.Replay] = {}
@@ -90,6 +91,8 @@ class Batch:
 
         try:
             return record(of_all_runs)
+        except torch.OutOfMemoryError:
+            raise
         except (RuntimeError, ValueError) as error:
             raise CaptureError(str(error).strip().partition("\n")[0].rstrip(".")) from error
 
@@ -108,14 +111,22 @@ class Batch:
         replay()
         return [None] * len(present)
 
+    def free_graphs_of(self, part: Part) -> None:
+        self._graphs = {key: graph for key, graph in self._graphs.items() if part not in key}
+
     def _graph_of(self, replay: backends.Replay, present: Mapping[Member, Part]) -> backends.Replay:
-        assert self.kernels is not None
-        generators = [each for part in present.values() for each in part.tape.saved.generators]
-        with backends.on_a_side_stream():
-            # Libraries set up their workspaces on first use, which a capture cannot contain.
-            self._copy_in(present)
-            self.kernels()
-            return backends.GraphReplay(backends.capture_graph(replay, generators), replay)
+        """Capture `replay`, and compare the graph with it."""
+        everyones = Tape(inputs=[each for part in present.values() for each in part.memory])
+        saved = everyones.saved
+        for part in present.values():
+            for place in part.written:
+                saved.save_buffer(part.memory[place])
+            for generator in part.tape.saved.generators:
+                saved.save_generator(generator)
+        expected = outcome_of(replay, everyones, saved)
+        graph = backends.graphed(replay, everyones, next(iter(present)).group.device)
+        saved.check_same(expected, outcome_of(graph, everyones, saved))
+        return graph
 
     @torch.no_grad()
     def _step(
@@ -133,9 +144,9 @@ class Batch:
             kernels()
         rows = list(map(self.members.index, moving))
         for place in next(iter(moving.values())).written:
-            stack = self._stacks[place].unbind()
+            of_rows = self._stacks[place].unbind()
             targets = [part.memory[place] for part in moving.values()]
-            torch._foreach_copy_(targets, [stack[row] for row in rows])
+            torch._foreach_copy_(targets, [of_rows[row] for row in rows])
 
     def _copy_in(self, parts: Mapping[Member, Part]) -> None:
         rows = self._in_rows(parts)

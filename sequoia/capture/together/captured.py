@@ -34,16 +34,23 @@ class SharedCaptured(Captured):
         self._joint_tape: Tape
         self._joint_kernels: backends.Replay
 
+    def free_graph(self) -> None:
+        if self._batch is not None:
+            self._batch.free_graphs_of(self._part)
+        super().free_graph()
+
     def _is_due_a_check(self) -> bool:
-        if (batch := self._batch) is None or self._tape is None:
+        # Between two tests a Method may replace tensors, which only its own recording shows.
+        is_symmetric = self._member.group.is_built_in and not self._capturer.is_for_tests
+        if (batch := self._batch) is None or self._tape is None or not is_symmetric:
             return super()._is_due_a_check()
+        if self._another_has_checked():
+            self._checked_in_phase = self._capturer.phase
+            return False
         if self._harmless_count < len(names := batch.harmless):
             self._harmless_count, variables = len(names), self._watch.variables
             self._harmless |= {each.key for each in variables if each.name in names}
             self._watch = Watch([each for each in variables if each.name not in names])
-        if self._another_has_checked():
-            self._checked_in_phase = self._capturer.phase
-            return not self._member.group.is_built_in and self._watch.sees_change()
         if not (is_due := super()._is_due_a_check()):
             self._vouch()
         return is_due
@@ -105,7 +112,12 @@ class SharedCaptured(Captured):
 
     def _vouch(self) -> None:
         if (batch := self._batch) and not self._mismatches:
-            batch.checker, batch.checked_at = self._member, (self._calls, self._capturer.phase)
+            batch.checker, batch.checked_at = self._member, self._moment
+
+    @property
+    def _moment(self) -> tuple[int, ...]:
+        """The first two start again in a resumed run, which may be at any step."""
+        return self._calls, self._capturer.phase, self._member.steps
 
     def _another_has_checked(self) -> bool:
         """After a failed check, none has, and so every run makes its own."""
@@ -113,7 +125,7 @@ class SharedCaptured(Captured):
         return (
             batch is not None
             and self._tape is not None
-            and batch.checked_at == (self._calls, self._capturer.phase)
+            and batch.checked_at == self._moment
             and batch.checker is not self._member
             and not self._mismatches
         )

@@ -34,7 +34,7 @@ def _give_each_run_its_own(graph: fx.Graph) -> None:
         elif node.op == "call_function" and is_written(node):
             with graph.inserting_after(node):
                 own = graph.call_function(_own_copy, (node, inputs[0]))
-            node.replace_all_uses_with(own, lambda user, own=own: user is not own)  # type: ignore[misc]
+            node.replace_all_uses_with(own, lambda user, own=own: user is not own)
             of_each_run.add(own)
 
 

@@ -35,7 +35,8 @@ def read_cifar_pickle(content: bytes) -> tuple[np.ndarray, np.ndarray]:
     try:
         batch = _DataOnly(io.BytesIO(content), encoding="bytes").load()
         classes = np.array(batch.get(b"fine_labels") or batch[b"labels"], dtype=np.uint8)
-        pixels = np.frombuffer(batch[b"data"].state[-1], np.uint8)
+        *_, shape, _, is_by_columns, data = batch[b"data"].state
+        pixels = np.frombuffer(data, np.uint8).reshape(shape, order="F" if is_by_columns else "C")
         return pixels.reshape(len(classes), *_CIFAR_IMAGE), classes
     except Exception as error:
         raise ValueError(f"it holds no batch of CIFAR ({error})") from None

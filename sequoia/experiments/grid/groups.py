@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from sequoia.capture.together.lockstep import Group, present_member
 from sequoia.capture.together.transfers import SharedTransfers
 from sequoia.config.schedules import Schedule
@@ -32,7 +34,8 @@ def jobs_of(
     """Put like runs into groups of `together`, in the grid's order. Unset, only on a GPU."""
     if not runs or together == 1 or (together is None and runs[0].device.type != "cuda"):
         return [(run,) for run in runs]
-    rows, kinds = defaultdict(list), defaultdict(list)
+    rows: dict[Path, list[GridRun]] = defaultdict(list)
+    kinds: dict[Hashable, list[GridRun]] = defaultdict(list)
     for run in runs:
         rows[Path(run.folder).parent].append(run)
     jobs: list[Job] = []
@@ -44,8 +47,10 @@ def jobs_of(
         jobs += [(run,) for run in row]
         if together is not None:
             warn(f"The runs of {row[0].config['method']['name']} train apart: {reason}.")
+    gpus = 1 if runs[0].is_pinned else max(1, torch.cuda.device_count())
+    most = min(_MOST_RUNS_BY_DEFAULT, math.ceil(len(runs) / gpus))
     for alike in kinds.values():
-        size = together or math.ceil(len(alike) / math.ceil(len(alike) / _MOST_RUNS_BY_DEFAULT))
+        size = together or math.ceil(len(alike) / math.ceil(len(alike) / most))
         jobs += [tuple(alike[at : at + size]) for at in range(0, len(alike), size)]
     places = {run.folder: place for place, run in enumerate(runs)}
     return sorted(jobs, key=lambda job: places[job[0].folder])
@@ -64,7 +69,11 @@ def train_together(job: Job, root: Path, extras: RunExtras) -> Outcome:
         member = present_member()
         assert member is not None
         noted = replace(run, notes=(*run.notes, NOTE.format(len(job))))
-        with SharedTransfers(member) if run.device.type == "cuda" else nullcontext():
+        # A GPU's backward passes share one thread, which a run that waited there would block.
+        with (
+            torch.autograd.set_multithreading_enabled(False),
+            SharedTransfers(member) if run.device.type == "cuda" else nullcontext(),
+        ):
             outcomes[run.folder] = noted.train(root / run.folder, extras, [_Steps()])
 
     is_built_in = not extras.diagnostics and all(map(_is_built_in, job))

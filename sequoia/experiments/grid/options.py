@@ -36,7 +36,7 @@ class WorkerOptions(Options):
     together: int | None = option(
         None,
         "Runs that a worker trains as one batched computation. Unset: 1 on the CPU, and on a GPU "
-        "as many as fit, up to 32.",
+        "up to 32, halved while they do not fit.",
         at_least=1,
         at_most=1024,
     )

@@ -89,7 +89,7 @@ def bench(
             the Methods that have those options.
         jobs: Worker processes. Unset: one for each core, as far as GPU memory allows.
         together: Runs that a worker trains as one batched computation. Unset: 1 on the CPU, and
-            on a GPU as many as fit, up to 32.
+            on a GPU up to 32, halved while they do not fit.
         ray: Train on Ray: `local`, `auto`, or a cluster's HOST:PORT.
         report: Called with a line of text for each step of progress, as `print` can be.
             Unset: silent, but for one changing line in a notebook.

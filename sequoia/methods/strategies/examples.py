@@ -53,7 +53,10 @@ class DER(ReplayingExamples):
 
     def penalty(self) -> Tensor:
         kept = self.draw()
+        assert kept.masks is not None
         error = (self.learner.policy(kept).logits - kept.logits).square().mean()
+        # Classes that are masked out add no error, and must not thin out that of the others.
+        error = error / kept.masks.float().mean()
         loss = self.alpha * error + self.beta * self.learner.loss_on(self.draw())
         return (self.reservoir.seen > 0) * loss
 
@@ -64,6 +67,9 @@ class ERACE(ReplayingExamples):
 
     Caccia et al. (2022). Where tasks are announced it begins with the second, and else at once.
     """
+
+    # Before `replay` adds old examples, whose classes would pass for incoming ones.
+    order = -1
 
     @dataclass(frozen=True, kw_only=True)
     class HParams(ExamplesHParams):

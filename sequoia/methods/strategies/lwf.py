@@ -9,12 +9,12 @@ from sequoia.config.options import Range, option
 from sequoia.core.errors import UsageError
 from sequoia.methods.networks.distributions import Categorical
 from sequoia.methods.networks.policy import Examples, Samples
-from sequoia.methods.strategies.periodic import PeriodicHParams, Remembering
+from sequoia.methods.strategies.periodic import AtTaskEnds, PeriodicHParams
 from sequoia.methods.strategies.strategy import register_strategy
 
 
 @register_strategy(name="lwf")
-class LwF(Remembering):
+class LwF(AtTaskEnds):
     """Learning without forgetting: distils the earlier model's classes on the present inputs.
 
     Li and Hoiem (2016).

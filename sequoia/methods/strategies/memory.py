@@ -11,7 +11,7 @@ from sequoia.core.memory import require_memory
 from sequoia.core.nested import leaves, map_leaves
 from sequoia.core.seeding import RandomStream
 from sequoia.methods.networks.policy import Samples
-from sequoia.methods.strategies.periodic import Remembering
+from sequoia.methods.strategies.periodic import AtTaskEnds
 
 
 class SampleStore(nn.Module):
@@ -91,7 +91,7 @@ class RecentSamples(SampleStore):
         self._written = state
 
 
-class Consolidating(Remembering):
+class Consolidating(AtTaskEnds):
     """Looks back, at each act, on a sample of the second half of the steps since the last."""
 
     recent: RecentSamples

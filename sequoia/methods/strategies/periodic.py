@@ -77,7 +77,7 @@ class Periodic(Strategy):
         self._last_act = state
 
 
-class Remembering(Periodic):
+class AtTaskEnds(Periodic):
     """Acts at the end of an announced task, while the weights are still that task's."""
 
     def end_task(self) -> None:

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from sequoia.config.options import Range, option
-from sequoia.methods.strategies.periodic import PeriodicHParams, Remembering
+from sequoia.methods.strategies.periodic import AtTaskEnds, PeriodicHParams
 from sequoia.methods.strategies.strategy import register_strategy
 
 
 @register_strategy(name="si")
-class SI(Remembering):
+class SI(AtTaskEnds):
     """Synaptic intelligence: a weight's importance is the loss that its own moves have saved.
 
     Zenke et al. (2017).

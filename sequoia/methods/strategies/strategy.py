@@ -84,7 +84,7 @@ class Strategy(Component, nn.Module):
         """Hear, once, of new rows of `experience`, shaped like `learner.experience`."""
 
     def mix(self, batch: Any) -> Any:
-        """Return the rows of experience to train on, as many as `batch` has."""
+        """Return the rows of experience to train on. In RL, as many as `batch` has."""
         return batch
 
     def penalty(self) -> Tensor | None:

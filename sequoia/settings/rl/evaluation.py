@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sequoia.capture import CaptureError, Capturer
+from sequoia.capture import CaptureError, Capturer, in_any_run
 from sequoia.core.batches import Observations
 from sequoia.core.errors import RunError
 from sequoia.core.method import Method
@@ -100,7 +100,8 @@ class CapturedTest:
         with self._method._in_test(self._observe(), self._env.action_space, self._limit):
             for calls_left in reversed(range(self._calls)):
                 self._steps()
-                if calls_left and self._scores.are_complete():
+                # A group goes on until all its runs are done. Later steps change no score.
+                if calls_left and not in_any_run((self._scores.lengths == 0).any()):
                     break
         self._dataset.raise_if_faulty()
         return self._scores

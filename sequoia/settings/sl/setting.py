@@ -119,8 +119,13 @@ class SLSetting(SLSettingOptions, Setting):
     def _split(self, order: list[int]) -> list[list[int]]:
         count, tasks, each = len(order), self.nb_tasks, self.increment
         if tasks is None and each is None:
-            fitting = [x for x in range(1, DEFAULT_NB_TASKS + 1) if count % x == 0 and count > x]
-            tasks = max(fitting, default=1)
+            fitting = [x for x in range(2, DEFAULT_NB_TASKS + 1) if count % x == 0 and count > x]
+            if not fitting:
+                raise UsageError(
+                    f"The {count} classes make no 2 to {DEFAULT_NB_TASKS} equal tasks of two "
+                    "classes or more. Give nb_tasks, increment or both."
+                )
+            tasks = max(fitting)
         if not (tasks and each) and count % (given := tasks or each or 1):
             raise UsageError(
                 f"{'nb_tasks' if tasks else 'increment'} is {given}, which does not divide the "

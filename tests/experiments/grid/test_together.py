@@ -21,6 +21,7 @@ from sequoia.experiments.grid import groups
 from sequoia.experiments.grid.planning import plan_grid
 from sequoia.experiments.grid.runs import RunExtras
 from sequoia.methods import Strategy
+from tests.experiments.breaks import crash
 from tests.experiments.grid import toys
 from tests.experiments.grid.toys import finished_runs, wait_until
 from tests.helpers import assert_same_state
@@ -39,17 +40,26 @@ class Meddler(Strategy):
         #: A file that holds a seed of the Method's, a step, and what is to happen there.
         orders: str = option("orders")
         draws: bool = option(False)
+        reads_gradients: bool = option(False)
 
     def configure(self):
-        self.factor = 0.5
+        # Deeper than variables are watched.
+        self.state = {"factor": 0.5}
 
     def penalty(self):
-        return self.factor * sum(each.square().mean() for each in self.learner.optimizer.weights)
+        return self.state["factor"] * sum(
+            each.square().mean() for each in self.learner.optimizer.weights
+        )
 
     def after_update(self, samples):
         learner, weights = self.learner, self.learner.optimizer.flat
         if self.hparams.draws:
             weights += 0.01 * (random.random() + np.random.normal() + torch.rand(()))
+        if self.hparams.reads_gradients:
+            with torch.enable_grad():
+                doubled = 2 * torch.ones(1, device=learner.device, requires_grad=True)
+                doubled.register_hook(lambda gradient: gradient * gradient.item())
+                doubled.backward()
         orders = Path(self.hparams.orders)
         for line in orders.read_text().splitlines() if orders.exists() else ():
             match line.split():
@@ -63,14 +73,13 @@ class Meddler(Strategy):
         if event == "diverge":
             weights.fill_(torch.nan)
         elif event == "change":
-            self.factor = 2.0
+            self.state["factor"] = 2.0
         else:
             raise ZeroDivisionError
 
 
 @pytest.fixture(autouse=True)
 def trained(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3])
     return toys.train_inline(monkeypatch, tmp_path)
 
 
@@ -121,7 +130,7 @@ def loud():
     return warnings.catch_warnings(action="error", category=UserWarning)
 
 
-@pytest.mark.parametrize("method", ["ppo+ewc", "ppo+clone", "pqn"])
+@pytest.mark.parametrize("method", slow_except(["ppo+ewc", "ppo+clone", "pqn"], "ppo+clone", "pqn"))
 def test_four_seeds_together_give_the_logs_of_four_apart(method, trained, batches):
     with loud():
         assert not grid("together", method, seeds=4, together=4).failed
@@ -156,7 +165,7 @@ CASES = {name: (f"ppo+{name}", {}) for name in STRATEGIES.split()} | {
 }
 
 
-@pytest.mark.parametrize("case", slow_except(CASES, "packnet", "periodic", "games"))
+@pytest.mark.parametrize("case", slow_except(CASES, "packnet", "periodic"))
 def test_each_strategy_and_kind_of_environment_is_batched(case, batches):
     arguments = (*CASES[case], "task_incremental_rl")
     with loud():
@@ -166,12 +175,14 @@ def test_each_strategy_and_kind_of_environment_is_batched(case, batches):
     assert_alike("together", "apart")
 
 
+@pytest.mark.slow
 def test_the_joint_tapes_do_not_grow_with_the_runs(batches):
     grid("two", "ppo+ewc", seeds=2, together=2)
     grid("five", "ppo+ewc", seeds=5, together=5)
     assert batches[:4] == batches[4:]
 
 
+@pytest.mark.slow
 def test_compiled_runs_together_are_like_eager_ones_apart():
     with loud():
         grid("together", options={"backend": "compile"}, together=3)
@@ -182,7 +193,7 @@ def test_compiled_runs_together_are_like_eager_ones_apart():
         assert log == [pytest.approx(line, rel=1e-3, abs=1e-5) for line in expected]
 
 
-@pytest.mark.parametrize("method", ["ppo", "pqn"])
+@pytest.mark.parametrize("method", slow_except(["ppo", "pqn"], "pqn"))
 def test_no_bit_of_a_run_depends_on_who_else_is_in_its_group(method):
     options = {f"{method}.normalize_observations": True}
     options |= SMALL | {f"{method}.{name}": each for name, each in TINY.items()}
@@ -193,15 +204,18 @@ def test_no_bit_of_a_run_depends_on_who_else_is_in_its_group(method):
 
 
 @pytest.mark.parametrize(
-    ("event", "error"),
-    [("diverge", "Training diverged at step 48"), ("change", "Python value that changes")],
+    ("seed", "event"),
+    slow_except(
+        [(1, "diverge"), *((x, "change") for x in range(3))], (1, "diverge"), (1, "change")
+    ),
 )
-def test_a_run_that_goes_wrong_fails_alone(event, error):
+def test_a_run_that_goes_wrong_fails_alone(seed, event):
+    error = "Training diverged at step 48" if event == "diverge" else "Python value that changes"
     grid("well", MEDDLER, together=3)
-    order((1, 32, event))
+    order((seed, 32, event))
     results = grid("unwell", MEDDLER, together=3)
     ((folder, message),) = results.failed.items()
-    assert (folder.name, error in message) == ("seed1", True)
+    assert (folder.name, error in message) == (f"seed{seed}", True)
     for each in results.finished:
         assert_equal(each, Path("well", *each.parts[1:]))
 
@@ -225,6 +239,21 @@ def test_runs_that_stopped_at_different_steps_resume_together_exactly_or_alone()
     assert_alike("alone", "unbroken")
 
 
+@pytest.mark.slow
+def test_runs_at_different_steps_each_test_their_present_weights():
+    options = SMALL | {f"ppo.{name}": each for name, each in TINY.items()} | {"backend": "recorded"}
+    options |= {"nb_tasks": 4, "full_test_every": 4, "eval_every": 40, "dataset": "Pendulum-v1"}
+    runs = plan_grid(["task_incremental_rl"], [], ["ppo+packnet"], range(2), options).runs
+    for output in ("together", "alone"):
+        for run, steps in zip(runs, (64, 96), strict=True):
+            crash(*run.build(), Path(output, run.folder), steps)
+    groups.train_together(tuple(runs), Path("together"), RunExtras())
+    for run in runs:
+        run.train(Path("alone", run.folder), RunExtras())
+        scores = (load_results(Path(x, run.folder)).periodic_scores for x in ("together", "alone"))
+        np.testing.assert_allclose(*scores, rtol=1e-5)
+
+
 def test_rates_and_strengths_may_differ_within_one_batch(trained, batches):
     vary = {"ppo.lr": [0.01, "linear(0.1,0)"], "ewc.strength": [1, 1000]}
     with loud():
@@ -234,7 +263,7 @@ def test_rates_and_strengths_may_differ_within_one_batch(trained, batches):
     assert_alike("together", "apart")
 
 
-@pytest.mark.parametrize("seeds", [1, 2])
+@pytest.mark.parametrize("seeds", slow_except([1, 2], 1))
 def test_a_constant_that_differs_is_never_taken_from_another_run(seeds):
     vary = {"ppo.gamma": [0.5, 0.99]}
     with warnings.catch_warnings(record=True, action="always") as heard:
@@ -245,6 +274,7 @@ def test_a_constant_that_differs_is_never_taken_from_another_run(seeds):
     assert_alike("together", "apart")
 
 
+@pytest.mark.slow
 def test_a_function_that_draws_from_the_global_generator_runs_apart():
     options = {"ppo.deterministic": False}
     with pytest.warns(UserWarning, match="_step runs apart for each run: it draws from torch's"):

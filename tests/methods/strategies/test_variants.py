@@ -4,7 +4,20 @@ import pytest
 import torch
 
 from sequoia import UsageError
-from sequoia.methods import AGEM, EWC, L2, MAS, PPO, SAC, Clone, ReDo, ShrinkPerturb
+from sequoia.methods import (
+    AGEM,
+    EWC,
+    L2,
+    MAS,
+    PPO,
+    SAC,
+    TRAC,
+    UPGD,
+    Clone,
+    ProgressCompress,
+    ReDo,
+    ShrinkPerturb,
+)
 from sequoia.methods.ops.dormancy import dormant_units
 from sequoia.results.variants import variants_of
 from sequoia.settings import DiscreteTaskAgnosticRLSetting, IncrementalRLSetting
@@ -33,6 +46,9 @@ def config_of(strategy, kind=IncrementalRLSetting, learner=PPO, **fields):
         (ShrinkPerturb(), "shrink and perturb, tied to sum to 1"),
         (ShrinkPerturb(shrink=0.4, perturb=0.1), None),
         (ReDo(), "ReDo, centred activity"),
+        (TRAC(), None),
+        (UPGD(strength=0.5), "UPGD, 0.5 of its change"),
+        (ProgressCompress(), "Progress & Compress, no adapters"),
     ],
 )
 def test_a_variant_is_named_by_its_options(strategy, name):

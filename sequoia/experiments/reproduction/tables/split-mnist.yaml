@@ -1,5 +1,5 @@
 table: split-mnist
-description: Class-incremental MNIST in five tasks and one pass, as accuracy in percent.
+description: Class-incremental MNIST in five tasks and one pass, in percent. With no memory, 20 is right.
 source: >-
   Buzzega et al., "Dark Experience for General Continual Learning: a Strong, Simple Baseline",
   NeurIPS 2020 (arXiv 2004.07211), with the options of its code, aimagelab/mammoth.
