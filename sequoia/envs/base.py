@@ -11,6 +11,7 @@ from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 from torch import Tensor, nn
 
+from sequoia.capture import is_recording
 from sequoia.config.setting_options import Score
 from sequoia.core.batches import Observations, Rewards
 from sequoia.core.seeding import derive_seed
@@ -122,8 +123,10 @@ class ScoredEnv(nn.Module, ABC):
     def _count_step(self, labels: Tensor, rewards: Tensor, ended: Tensor) -> None:
         self.episode_returns.add_(rewards)
         self.episode_lengths.add_(1)
-        self.scores.record(labels, self.episode_returns, self.episode_lengths, ended)
-        self._forget_episodes(ended)
+        # Most steps end no episode, and an eager one on the CPU can look at no cost.
+        if is_recording() or not ended.is_cpu or ended.any():
+            self.scores.record(labels, self.episode_returns, self.episode_lengths, ended)
+            self._forget_episodes(ended)
         if self.clock is not None:
             self.clock.advance(self.num_envs)
 

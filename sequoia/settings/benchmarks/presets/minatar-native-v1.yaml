@@ -12,5 +12,5 @@ pqn:
   hidden: [128]
   restart_schedules: true
 pqn+clone: {strength: 1, memory: 65536, batch: 128}
-pqn+ewc: {strength: 0.3, online: false}
+pqn+ewc: {strength: 0.1, online: false}
 pqn+packnet: {retrain: 0.5}
