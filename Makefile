@@ -3,9 +3,12 @@ BIN := .venv/bin
 # gpu-check installs nothing: it takes .venv where there is one, and else the Python at hand.
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 
-RETENTION := $(addprefix ppo+,ewc mas l2 clone agem packnet)
+RETENTION := $(addprefix ppo+,ewc mas l2 si clone agem packnet prognet hat progress_compress)
 PLASTICITY := $(addprefix ppo+,l2_init shrink_perturb redo reset)
+IN_EACH_STEP := $(addprefix ppo+,cbp parseval trac c_chain upgd weight_clip)
+NETWORKS := $(patsubst %,methods/ppo_%.yaml,layer_norm crelu weight_decay)
 LONG = --seeds 5 --backend compile --output runs/baselines/long $(ARGS)
+TEN = --seeds 10 --backend compile --output runs/baselines/$(1) $(ARGS)
 MEASUREMENTS := against_peers first_solve stages strategies scaling whole_run \
 	off_policy runners against_rllib suites minatar supervised jobs leaderboard
 # The variable silences the theme's notice of its successor.
@@ -28,10 +31,12 @@ baselines: .venv/.run
 	$(BIN)/sequoia bench --setting task_incremental_rl --benchmark cartpole-sensors-long-v1 \
 		--method ppo+packnet $(LONG)
 	$(BIN)/sequoia leaderboard runs/baselines/long --output runs/baselines/long_board
-	$(BIN)/sequoia bench --setting incremental_rl task_incremental_rl --benchmark cartpole-sensors-v1 \
-		--method ppo $(RETENTION) $(PLASTICITY) --seeds 10 --output runs/baselines/sensors $(ARGS)
+	$(BIN)/sequoia bench --setting task_incremental_rl --benchmark cartpole-sensors-v1 \
+		--method ppo $(RETENTION) $(PLASTICITY) $(NETWORKS) $(call TEN,sensors)
+	$(BIN)/sequoia bench --setting incremental_rl --benchmark cartpole-sensors-v1 \
+		--method ppo $(addprefix ppo+,reset clone ewc si progress_compress) $(call TEN,sensors)
 	$(BIN)/sequoia bench --setting incremental_rl --benchmark cartpole-offsets-v1 \
-		--method ppo $(PLASTICITY) --seeds 10 --output runs/baselines/offsets $(ARGS)
+		--method ppo $(PLASTICITY) $(IN_EACH_STEP) $(NETWORKS) $(call TEN,offsets)
 	$(BIN)/sequoia leaderboard runs/baselines/sensors --output runs/baselines/sensors_board
 	$(BIN)/sequoia leaderboard runs/baselines/offsets --output runs/baselines/offsets_board \
 		--rank_by learning_curve_area

@@ -45,7 +45,7 @@ LADDERS: dict[str, dict[str, Sequence[Any]]] = {
     "mas": {"strength": STRENGTHS},
     "l2": {"strength": STRENGTHS},
     "si": {"strength": STRENGTHS, "damping": (0.001, 0.01, 0.1, 1)},
-    "prognet": {"lateral_gain": (0, 0.1, 0.3, 1, 3)},
+    "prognet": {"lateral_gain": (0, 0.1, 0.3, 1, 3, 10, 30)},
     "hat": {"strength": (0.025, 0.075, 0.25, 0.75, 2.5, 7.5, 25), "anneal": (0.1, 0.3, 1)},
     "progress_compress": {"strength": STRENGTHS, "compress": (0.1, 0.2, 0.35, 0.5, 0.65)},
     "cbp": {"strength": STRENGTHS[:13], "maturity": (10, 100, 1000, 10_000)},

@@ -79,6 +79,11 @@ def _in_part(name: str, options: _Options, announced: bool | None) -> str | None
     return None if strength == 1 else f"{name.upper()}, {strength} of its change"
 
 
+def _trac(name: str, options: _Options, announced: bool | None) -> str | None:
+    label, scale = _in_part(name, options, announced), options.get("first_scale", 1e-8)
+    return label if scale == 1e-8 else f"{label or 'TRAC'}, first scale {scale:g}"
+
+
 def _always(name: str, options: _Options, announced: bool | None) -> str | None:
     return _OWN_FORMS[name]
 
@@ -89,7 +94,7 @@ _NAMERS: dict[str, Callable[[str, _Options, bool | None], str | None]] = {
     "l2": _anchors,
     "agem": _agem,
     "shrink_perturb": _shrink_perturb,
-    "trac": _in_part,
+    "trac": _trac,
     "upgd": _in_part,
     **dict.fromkeys(_OWN_FORMS, _always),
 }

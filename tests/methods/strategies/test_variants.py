@@ -47,6 +47,7 @@ def config_of(strategy, kind=IncrementalRLSetting, learner=PPO, **fields):
         (ShrinkPerturb(shrink=0.4, perturb=0.1), None),
         (ReDo(), "ReDo, centred activity"),
         (TRAC(), None),
+        (TRAC(first_scale=0.01), "TRAC, first scale 0.01"),
         (UPGD(strength=0.5), "UPGD, 0.5 of its change"),
         (ProgressCompress(), "Progress & Compress, no adapters"),
     ],

@@ -6,6 +6,10 @@ mas: {strength: 0.03}
 l2: {strength: 0.001}
 agem: {strength: 0.75}
 packnet: {retrain: 0.5}
+si: {strength: 1, damping: 0.1}
+prognet: {lateral_gain: 3}
+hat: {strength: 0.25, anneal: 1}
+progress_compress: {strength: 1000, compress: 0.5}
 l2_init: {strength: 0.0003}
 shrink_perturb: {strength: 0.1}
 redo: {threshold: 0.35}

@@ -1,8 +1,4 @@
 # These keep their own defaults, which Results call untuned, where a benchmark has not tuned them.
-si: {}
-prognet: {}
-hat: {}
-progress_compress: {}
 cbp: {}
 parseval: {}
 trac: {}

@@ -1,0 +1,3 @@
+# PPO with a layer norm before each hidden activation.
+method: ppo
+ppo: {norm: layer}
