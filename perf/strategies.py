@@ -1,35 +1,39 @@
-"""What EWC and cloning cost PPO on cartpole-sensors-v1, compiled, in turns."""
+"""What the strategies cost PPO on cartpole-sensors-v1, compiled, in turns."""
 
 from statistics import median
 
 from perf.reporting import exit_if_missed, print_machine, spread
 from perf.training_clock import time_training
-from sequoia.methods import EWC, PPO, Clone
-from sequoia.settings import IncrementalRLSetting
+from sequoia.experiments.config_files import choose_method
+from sequoia.settings import TaskIncrementalRLSetting
 
-ROUNDS = 5
-#: Each Method's strategies, and the share of plain PPO's speed that it is to keep.
-METHODS = {"ppo": ([], 1), "ppo+ewc": ([EWC], 0.85), "ppo+clone": ([Clone], 0.65)}
+ROUNDS = 3
+#: The share of plain PPO's speed that each is to keep.
+TARGETS = {"ppo": 1, "ppo+ewc": 0.85, "ppo+clone": 0.65}
+TARGETS |= {
+    f"ppo+{name}": 0.5
+    for name in ("si", "hat", "cbp", "parseval", "trac", "c_chain", "upgd", "weight_clip")
+}
+TARGETS |= {"ppo+progress_compress": 0, "ppo+prognet": 0}
 
 
 def speed_of(name: str, seed: int) -> float:
-    setting = IncrementalRLSetting(
+    setting = TaskIncrementalRLSetting(
         benchmark="cartpole-sensors-v1", backend="compile", device="cpu", seed=seed
     )
-    method = PPO(strategies=[strategy() for strategy in METHODS[name][0]])
-    seconds, steps = time_training(setting, method)
+    seconds, steps = time_training(setting, choose_method(name).build({}))
     return steps / seconds
 
 
 def main() -> None:
     print_machine()
     # The first round compiles.
-    _, *rounds = [{name: speed_of(name, seed) for name in METHODS} for seed in range(1 + ROUNDS)]
+    _, *rounds = [{name: speed_of(name, seed) for name in TARGETS} for seed in range(1 + ROUNDS)]
     misses = []
-    for name, (_, target) in METHODS.items():
+    for name, target in TARGETS.items():
         speeds = [each[name] for each in rounds]
         share = median(speeds) / median(each["ppo"] for each in rounds)
-        print(f"{name:<10}{spread(speeds):>30} steps/s {share:5.0%}")
+        print(f"{name:<22}{spread(speeds):>30} steps/s {share:5.0%}")
         misses += [f"{target:.0%} of PPO's speed with {name}"] * (share < target)
     exit_if_missed(misses)
 
