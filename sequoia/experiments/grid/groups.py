@@ -102,7 +102,8 @@ def _is_built_in(run: GridRun) -> bool:
 
 def _kind_of(run: GridRun, extras: RunExtras, is_on_ray: bool) -> tuple[Hashable, str | None]:
     """Return what the runs of a group must share, and any reason why this one can join none."""
-    setting, method = run.build()
+    # Only their options are read, so they need none of `run.build`'s seeding.
+    setting, method = run.setting.build({"seed": run.seed}), run.make_method()
     obstacles = {
         "Ray takes one run at a time": is_on_ray,
         "only ppo and pqn train together": not method._trains_together,
