@@ -185,6 +185,7 @@ def test_the_joint_tapes_do_not_grow_with_the_runs(batches):
 @pytest.mark.slow
 def test_compiled_runs_together_are_like_eager_ones_apart():
     with loud():
+        warnings.filterwarnings("ignore", ".*is deprecated")
         grid("together", options={"backend": "compile"}, together=3)
     grid("apart")
     for name, (results, log) in finished_runs("together").items():
