@@ -14,8 +14,8 @@ from torch._inductor import codecache, cpp_builder, cpu_vec_isa
 
 _HEADER = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 _VECTORS = {"AVX512": cpu_vec_isa.VecAVX512, "AVX2": cpu_vec_isa.VecAVX2}
-# Debugging tables and the passes of -O3 lengthen a build, and make these loops no faster.
-_FLAGS = ("-O2", "-g0")
+# Debugging tables only lengthen a build.
+_FLAGS = ("-g0",)
 
 
 def known_vectors() -> AbstractContextManager[object]:
