@@ -8,7 +8,7 @@ PLASTICITY := $(addprefix ppo+,l2_init shrink_perturb redo reset)
 IN_EACH_STEP := $(addprefix ppo+,cbp parseval trac c_chain upgd weight_clip)
 NETWORKS := $(patsubst %,methods/ppo_%.yaml,layer_norm crelu weight_decay)
 LONG = --seeds 5 --backend compile --output runs/baselines/long $(ARGS)
-TEN = --seeds 10 --backend compile --output runs/baselines/$(1) $(ARGS)
+BOARD = --seeds $(2) --backend compile --output runs/baselines/$(1) $(ARGS)
 MEASUREMENTS := against_peers first_solve stages strategies scaling whole_run \
 	off_policy runners against_rllib suites minatar supervised jobs leaderboard
 # The variable silences the theme's notice of its successor.
@@ -32,11 +32,11 @@ baselines: .venv/.run
 		--method ppo+packnet $(LONG)
 	$(BIN)/sequoia leaderboard runs/baselines/long --output runs/baselines/long_board
 	$(BIN)/sequoia bench --setting task_incremental_rl --benchmark cartpole-sensors-v1 \
-		--method ppo $(RETENTION) $(PLASTICITY) $(NETWORKS) $(call TEN,sensors)
+		--method ppo $(RETENTION) $(PLASTICITY) $(NETWORKS) $(call BOARD,sensors,5)
 	$(BIN)/sequoia bench --setting incremental_rl --benchmark cartpole-sensors-v1 \
-		--method ppo $(addprefix ppo+,reset clone ewc si progress_compress) $(call TEN,sensors)
+		--method ppo $(addprefix ppo+,reset clone ewc si progress_compress) $(call BOARD,sensors,5)
 	$(BIN)/sequoia bench --setting incremental_rl --benchmark cartpole-offsets-v1 \
-		--method ppo $(PLASTICITY) $(IN_EACH_STEP) $(NETWORKS) $(call TEN,offsets)
+		--method ppo $(PLASTICITY) $(IN_EACH_STEP) $(NETWORKS) $(call BOARD,offsets,10)
 	$(BIN)/sequoia leaderboard runs/baselines/sensors --output runs/baselines/sensors_board
 	$(BIN)/sequoia leaderboard runs/baselines/offsets --output runs/baselines/offsets_board \
 		--rank_by learning_curve_area

@@ -75,9 +75,7 @@ def test_published_benchmarks_never_change():
     assert fingerprints == PINNED | ON_SUITES
 
 
-@pytest.mark.parametrize(
-    "name", sorted(set(PINNED) - {"grid-100-v1", "minatar-native-v1"})
-)
+@pytest.mark.parametrize("name", sorted(set(PINNED) - {"grid-100-v1", "minatar-native-v1"}))
 def test_the_stored_certificate_is_of_todays_definition_and_presets(name, capsys):
     certificate = read_benchmark(name).valid_certificate
     options = plan(benchmark=name).config["method"]["options"]
