@@ -6,7 +6,6 @@ import warnings
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 import torch
@@ -247,7 +246,7 @@ class Captured:
         if (capturer := self._capturer).compiles:
             try:
                 device, on_build = capturer.device, capturer.tell_of_compiling
-                return checked(partial(backends.compiled, device=device, on_build=on_build))
+                return checked(lambda each: backends.compiled(each, device, on_build))
             except CaptureError as error:
                 if self.backend == "compile":
                     raise
