@@ -31,7 +31,7 @@ class Outcome:
 
 
 class LocalWorker:
-    """Trains one run at a time in a process, which it replaces if that dies."""
+    """Trains one run or group at a time in a process, which it replaces if that dies."""
 
     def __init__(self, variables: Mapping[str, str], import_paths: Sequence[str] = ()) -> None:
         self._variables, self._import_paths = {**_ONE_THREAD, **variables}, import_paths
