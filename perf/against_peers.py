@@ -11,7 +11,7 @@ from perf.trainers.entrants import REJAX, SB3, Entrant, ours
 from perf.trainers.work import SOLVED_RETURN, WARM_UP_UPDATES, Work
 
 #: Each work, and the share of rejax's speed that we aim for.
-TARGETS = {Work(8, 128, 300): 0.6, Work(64, 32, 200): 1.0, Work(1024, 32, 30): 1.0}
+TARGETS = {Work(8, 128, 300): 1.0, Work(64, 32, 200): 1.0, Work(1024, 32, 30): 1.0}
 # These two take most of the time, and are far from the others.
 ROUNDS_OF_THE_SLOW = 3
 
@@ -21,7 +21,7 @@ def column(reports: list[dict], name: str) -> list[float]:
 
 
 def race(work: Work, target: float, rounds: int, slow: Sequence[Entrant] = ()) -> list[str]:
-    """Print a table of ours, rejax's and the `slow`, and return the targets that were missed."""
+    """Print a table of ours, rejax's and a `slow` pair, ours first. Return the missed targets."""
     compiled = ours("compile")
     fast = [compiled, *REJAX]
     reports: dict[Entrant, list[dict]] = {each: [] for each in [*fast, *slow]}
@@ -42,6 +42,8 @@ def race(work: Work, target: float, rounds: int, slow: Sequence[Entrant] = ()) -
             f"  returns {[round(score) for score in column(runs, 'final_return')]}"
         )
     misses = [f"{target}x rejax at {size}"] if ratios[compiled] < target else []
+    if slow and ratios[slow[0]] < ratios[slow[1]]:
+        misses.append(f"the speed of {slow[1].name} for {slow[0].name} at {size}")
     our_return, theirs = (fmean(column(reports[e], "final_return")) for e in (compiled, rejax))
     # The two Breakouts are different games: only ours has sticky actions.
     is_worse = not work.on_breakout and our_return < min(theirs, SOLVED_RETURN)

@@ -52,7 +52,7 @@ LADDERS: dict[str, dict[str, Sequence[Any]]] = {
     "parseval": {"strength": STRENGTHS},
     "trac": {"first_scale": (1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 0.1, 1)},
     "c_chain": {"strength": (0.1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7)},
-    "upgd": {"weight_decay": STRENGTHS[:15], "noise": (0.001, 0.01, 0.1, 1, 10)},
+    "upgd": {"weight_decay": (0.001, 0.01, 0.1, 0.3, 1, 3), "noise": (0, 0.001, 0.1, 1, 10)},
     "weight_clip": {"kappa": (0.05, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 8)},
     "l2_init": {"strength": STRENGTHS},
     "shrink_perturb": {"strength": SHARES},

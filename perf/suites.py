@@ -12,12 +12,14 @@ import gymnasium
 import numpy as np
 import torch
 
-from perf.reporting import print_machine
+from perf.reporting import exit_if_missed, print_machine
 from sequoia import Method
 from sequoia.envs.gymnasium.factories import make_env
 from sequoia.settings import ContinualRLSetting, IncrementalRLSetting, RLSetting
 
 TURNS = 10
+#: The share of its bare speed that one plain HalfCheetah is to keep.
+TARGET = 0.8
 GRAVITIES = [{"gravity_scale": 1.0}, {"gravity_scale": 1.01}]
 #: The Setting, its options, the bare environment, and the steps of one turn.
 CASES = {
@@ -75,6 +77,7 @@ def main() -> None:
     arguments = parser.parse_args()
     print_machine()
     print(f"{'steps a CPU second':<24}{'batch':>6}{'Gymnasium':>11}{'Setting':>9}{'share':>7}")
+    shares = {}
     for name, (setting, options, env_id, steps) in CASES.items():
         for batch_size in arguments.batch_sizes:
             method = Racing(env_id, max(steps // batch_size, 8) * batch_size, arguments.turns)
@@ -86,10 +89,13 @@ def main() -> None:
                 ).apply(method)
             except Finished:
                 bare, own = total / method.seconds
+                shares[name, batch_size] = own / bare
                 print(
                     f"{name:<24}{batch_size:>6}{bare:>11,.0f}{own:>9,.0f}{own / bare:>7.0%}",
                     flush=True,
                 )
+    is_slow = shares.get(("HalfCheetah", 1), TARGET) < TARGET
+    exit_if_missed([f"{TARGET:.0%} of one HalfCheetah's bare speed"] * is_slow)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from sequoia.capture.captured import Capturer, capture, is_in_capture
 from sequoia.capture.checks import check_capturable
 from sequoia.capture.rules import CaptureError
-from sequoia.capture.tape import charge, check_also_after, is_recording
+from sequoia.capture.tape import charge, check_also_after, is_free_to_read, is_recording
 from sequoia.capture.together.lockstep import in_any_run
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "check_also_after",
     "check_capturable",
     "in_any_run",
+    "is_free_to_read",
     "is_in_capture",
     "is_recording",
 ]

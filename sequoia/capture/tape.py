@@ -36,6 +36,11 @@ def is_recording() -> bool:
     return _recording.get() is not None
 
 
+def is_free_to_read(tensor: Tensor) -> bool:
+    """Tell whether code may branch on a tensor's values, and need wait for no device to do so."""
+    return tensor.is_cpu and _recording.get() is None
+
+
 def charge(account: Account, amount: int) -> None:
     """Call `account(amount)` now or, in a captured function, before each of its replays."""
     tape = _recording.get()

@@ -14,6 +14,8 @@ import sequoia
 from sequoia.config.names import fold, resolve_name
 from sequoia.core.errors import UsageError
 
+_NO_CHANGE = nullcontext()
+
 
 def resolve_device(name: str) -> torch.device:
     """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that this machine has."""
@@ -42,13 +44,17 @@ def current_device(device: torch.device) -> AbstractContextManager[object]:
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
     """Leave any autocast for a while: a Method's must not round an environment's dynamics."""
-    is_on = device.type != "meta" and torch.is_autocast_enabled(device.type)
-    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
+    is_on = (kind := device.type) != "meta" and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if is_on else _NO_CHANGE
+
+
+def cpu_threads(count: int) -> AbstractContextManager[None]:
+    """Let torch use `count` threads for a while."""
+    return _NO_CHANGE if count == torch.get_num_threads() else _other_threads(count)
 
 
 @contextmanager
-def cpu_threads(count: int) -> Iterator[None]:
-    """Let torch use `count` threads for a while."""
+def _other_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

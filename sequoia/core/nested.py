@@ -6,11 +6,13 @@ from typing import Any
 
 def map_leaves(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Apply `function` to each leaf of `first` and the matching leaves of `others`."""
-    if isinstance(first, Mapping):
-        return {key: map_leaves(function, first[key], *(o[key] for o in others)) for key in first}
+    if first is None:
+        return None
     if isinstance(first, tuple):
-        return tuple(map_leaves(function, *parts) for parts in zip(first, *others, strict=True))
-    return None if first is None else function(first, *others)
+        return tuple([map_leaves(function, *parts) for parts in zip(first, *others, strict=True)])
+    if isinstance(first, Mapping):
+        return {key: map_leaves(function, first[key], *[o[key] for o in others]) for key in first}
+    return function(first, *others)
 
 
 def leaves(nested: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 from torch import Tensor, nn
 
-from sequoia.capture import is_recording
+from sequoia.capture import is_free_to_read
 from sequoia.config.setting_options import Score
 from sequoia.core.batches import Observations, Rewards
 from sequoia.core.seeding import derive_seed
@@ -21,6 +21,11 @@ from sequoia.envs.tasks import TaskSchedule
 Step = tuple[Observations, Rewards, Tensor, Tensor, dict[str, Any]]
 #: How one task follows another: by drift, within an episode, or only between episodes.
 TaskChange = Literal["smooth", "hidden", "announced"]
+
+
+def may_hold(flags: Tensor) -> bool:
+    """Tell whether any flag may be set. Most steps end no episode, and eager ones can skip that."""
+    return not is_free_to_read(flags) or bool(flags.any())
 
 
 class TaskClock(nn.Module):
@@ -100,8 +105,13 @@ class ScoredEnv(nn.Module, ABC):
         """Return the current observations, in memory of their own."""
 
     @abstractmethod
-    def step(self, actions: Tensor) -> Step:
+    def send(self, actions: Tensor) -> Rewards:
         """Step every row with an action that is known to be valid."""
+
+    def step(self, actions: Tensor) -> Step:
+        """Do `send`, and return what came of it as Gymnasium would."""
+        rewards: Any = self.send(actions)
+        return self.observe(), rewards, rewards.terminated, rewards.truncated, {}
 
     @abstractmethod
     def assign_tasks(self, labels: Tensor) -> None:
@@ -123,8 +133,7 @@ class ScoredEnv(nn.Module, ABC):
     def _count_step(self, labels: Tensor, rewards: Tensor, ended: Tensor) -> None:
         self.episode_returns.add_(rewards)
         self.episode_lengths.add_(1)
-        # Most steps end no episode, and an eager one on the CPU can look at no cost.
-        if is_recording() or not ended.is_cpu or ended.any():
+        if may_hold(ended):
             self.scores.record(labels, self.episode_returns, self.episode_lengths, ended)
             self._forget_episodes(ended)
         if self.clock is not None:

@@ -46,7 +46,7 @@ class StepBudget:
         self.granted, self.spent, self._process = steps, 0, os.getpid()
 
     def allows(self, steps: int) -> bool:
-        return self.left is None or steps <= self.left
+        return self.granted is None or self.spent + steps <= self.granted
 
     def require(self, steps: int) -> None:
         """Raise an error unless `steps` more steps are allowed."""

@@ -125,7 +125,7 @@ class EnvDataset(IterableDataset[Observations]):
         if type(self).step is not EnvDataset.step:
             # A subclass's `step` sees every step.
             return self.step(actions)[1]
-        return self._after_step(self._env.step(self._before_step(actions)))[1]
+        return self._send(self._before_step(actions))
 
     def step(self, actions: Any) -> Step:
         """Take a step with `actions`, which are as for `send`.
@@ -178,17 +178,25 @@ class EnvDataset(IterableDataset[Observations]):
 
     def _before_step(self, actions: Any) -> Any:
         """Check the actions and the limits, count the step, and return the actions to take."""
-        self._require_episodes()
+        if self._max_episodes is not None:
+            self._require_episodes()
         checked = self._checked(actions)
         self._begin()
         charge(self._budget.spend, self._next_rows)
         return checked
 
+    def _send(self, checked: Any) -> Any:
+        return self._after_step(self._env.step(checked))[1]
+
     def _after_step(self, step: Step) -> Step:
-        self._remember(step)
-        if self._max_episodes is not None:
-            self._episodes += int((torch.as_tensor(step[2]) | torch.as_tensor(step[3])).sum())
+        self._latest = _own_copy(step[0])
+        self._has_ended = self.batch_size is None and bool(step[2] or step[3])
+        self._count_episodes(step[2], step[3])
         return step
+
+    def _count_episodes(self, terminated: Any, truncated: Any) -> None:
+        if self._max_episodes is not None:
+            self._episodes += int((torch.as_tensor(terminated) | torch.as_tensor(truncated)).sum())
 
     def _open(self, env: Any) -> None:
         if not isinstance(env, gymnasium.Env | VectorEnv):
@@ -221,10 +229,6 @@ class EnvDataset(IterableDataset[Observations]):
             raise UsageError("The episode has ended. Call `reset` before the next `step`.")
         checked = actions if self._guard is None else self._guard.admit(actions)
         return as_action(checked, self._env.action_space)
-
-    def _remember(self, step: Step) -> None:
-        self._latest = _own_copy(step[0])
-        self._has_ended = self.batch_size is None and bool(step[2] or step[3])
 
     def _reset(self, seed: Seed, options: Info | None) -> tuple[Any, Info]:
         _refuse_capture()
@@ -323,8 +327,15 @@ class SettingDataset(EnvDataset):
     def _checked(self, actions: Any) -> Any:
         return self._guard.admit(actions)
 
-    def _remember(self, step: Step) -> None:
-        """Do nothing: the environment keeps its own observations."""
+    def _send(self, checked: Any) -> Rewards:
+        # It makes no observations, which the caller would drop.
+        rewards = self._env.send(checked)
+        self._count_episodes(rewards.terminated, rewards.truncated)
+        return rewards
+
+    def _after_step(self, step: Step) -> Step:
+        self._count_episodes(step[2], step[3])
+        return step
 
     def _reset(self, seed: Seed, options: Info | None) -> tuple[Any, Info]:
         # A fork shares the pipes to a Gymnasium environment's workers.

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from sequoia.capture import Capturer
+from sequoia.capture import Capturer, is_free_to_read
 from sequoia.core.batches import Batch, Observations, Rewards
 from sequoia.core.nested import map_leaves
 from sequoia.envs import GymDataLoader
@@ -65,9 +65,14 @@ class Stepper:
 
     def store(self, buffers: Any, step: Any) -> None:
         """Write nested tensors at the present position of buffers that `over_time` made."""
+        position = self.position
+        at = position.item() if is_free_to_read(position) else None
 
-        def store(buffer: Tensor, values: Tensor) -> None:
-            buffer.index_copy_(0, self.position, values[None])
+        def store(buffer: Any, values: Tensor) -> None:
+            if at is None:
+                buffer.index_copy_(0, position, values[None])
+            else:
+                buffer[at] = values
 
         map_leaves(store, buffers, step)
 

@@ -10,8 +10,9 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from sequoia.core.errors import printable
 from sequoia.reports.board import Board, Row, Standings
 from sequoia.reports.columns import decimals_for, rank_text
+from sequoia.reports.labels import numbered
 
-_MOST_BOARDS, _MOST_ROWS, _LONGEST_LABEL = 8, 20, 48
+_MOST_BOARDS, _MOST_ROWS, _LONGEST_LABEL, _MOST_LINES = 8, 20, 48, 4
 _INK, _FAINT = "#2456c4", "#8a93a3"
 
 
@@ -41,8 +42,8 @@ def draw(standings: Standings) -> Figure:
 
 
 def _height_of(rows: list[Row]) -> float:
-    # Each variant takes a line.
-    return (len(rows) + 0.4) * max(1, 0.75 + 0.6 * max(len(row.variants) for row in rows))
+    extra_lines = max(name.count("\n") for name in _names(rows))
+    return (len(rows) + 0.4) * max(1, 0.75 + 0.6 * extra_lines)
 
 
 def _draw_board(axes: Axes, board: Board) -> None:
@@ -57,7 +58,7 @@ def _draw_board(axes: Axes, board: Board) -> None:
         figures.append(f"{row.mean.estimate:z.{decimals}f}   {seeds}   rank {rank_text(row)}")
 
     places = range(len(rows))
-    axes.set_yticks(places, [_name(row) for row in rows], parse_math=False)
+    axes.set_yticks(places, _names(rows), parse_math=False)
     axes.set_ylim(len(rows) - 0.3, -0.7)
     beside = axes.secondary_yaxis("right")
     beside.set_yticks(places, figures, fontsize=9, color="0.3")
@@ -78,8 +79,14 @@ def _draw_board(axes: Axes, board: Board) -> None:
         each.tick_params(axis="y", length=0)
 
 
-def _name(row: Row) -> str:
-    return "\n".join(_cut(line, _LONGEST_LABEL) for line in (row.label, *row.variants.values()))
+def _names(rows: list[Row]) -> list[str]:
+    return numbered(["\n".join(map(_wrapped, (row.label, *row.variants.values()))) for row in rows])
+
+
+def _wrapped(text: str) -> str:
+    text = _cut(text, _MOST_LINES * _LONGEST_LABEL)
+    is_long = len(text) > _LONGEST_LABEL
+    return textwrap.fill(text, _LONGEST_LABEL, break_on_hyphens=False) if is_long else text
 
 
 def _cut(text: str, longest: int) -> str:

@@ -84,8 +84,12 @@ def told_apart(
     for name, own in zip(names, options, strict=True):
         values = ", ".join(f"{key}={_short(own.get(key))}" for key in differing[name])
         labels.append(f"{name} ({values})" if values else name)
-    # Values that were cut short may still look alike.
-    counts, numbers = Counter(labels), Counter[str]()
+    return numbered(labels)
+
+
+def numbered(texts: Sequence[str]) -> list[str]:
+    """Number the texts that are alike, as those may be that were cut short."""
+    labels, counts, numbers = list(texts), Counter(texts), Counter[str]()
     for index, label in enumerate(labels):
         if counts[label] > 1:
             numbers[label] += 1

@@ -103,6 +103,16 @@ def test_the_picture_shows_means_intervals_and_names(odd):
     assert [list(line.get_xdata()) for line in axes.lines[1:3]] == [[0.5, 1], [0.75]]
 
 
+@pytest.mark.parametrize("padding", [30, 300])
+def test_rows_that_differ_in_the_middle_of_a_long_name_differ_in_the_picture(tmp_path, padding):
+    runs = [made_run(f"{'a' * padding} {norm} {'z' * padding}") for norm in ("layer", "none")]
+    figure = draw(build_leaderboard(store(tmp_path, *runs)))
+    labels = [each.get_text() for each in figure.axes[0].get_yticklabels()]
+    assert len(set(labels)) == 2
+    assert any("layer" in each for each in labels) == (padding == 30)
+    assert max(len(line) for each in labels for line in each.splitlines()) < 55
+
+
 def test_control_characters_are_spelled_out(tmp_path):
     built = build_leaderboard(store(tmp_path, made_run("a\n```\x1b[2J\ud800")))
     for path in built.write(tmp_path)[:3]:

@@ -20,7 +20,7 @@ from sequoia.core.devices import full_precision
 from sequoia.core.errors import RunError, UsageError, shown
 from sequoia.core.nested import map_leaves
 from sequoia.core.seeding import derive_seed
-from sequoia.envs.base import EnvFamily, EnvRequest, ScoredEnv, Step, TaskChange
+from sequoia.envs.base import EnvFamily, EnvRequest, ScoredEnv, TaskChange
 from sequoia.envs.gymnasium.actions import flat_space
 from sequoia.envs.gymnasium.factories import Constructor, Recipe
 from sequoia.envs.gymnasium.inspection import inspect_tasks
@@ -63,7 +63,8 @@ class GymnasiumEnv(ScoredEnv):
         )
         self.render_fps = self._vector.metadata.get("render_fps")
         self._scores_success = recipe.reports_success
-        self._stays_on_host = self.device.type == "cpu"
+        #: Takes an array in memory of its own.
+        self._tensor = torch.from_numpy if self.device.type == "cpu" else self._on_device
         self._host, self._tasks = _Host(self, request), _RowTasks(request)
 
     def reset(self, *, seed: int | None = None) -> tuple[Observations, dict[str, Any]]:
@@ -87,7 +88,7 @@ class GymnasiumEnv(ScoredEnv):
             None if host.mask is None else tensor(host.mask.copy()),
         )
 
-    def step(self, actions: Tensor) -> Step:
+    def send(self, actions: Tensor) -> Rewards:
         self._refuse_capture()
         host, tensor = self._host, self._tensor
         taken = actions.numpy().astype(self.single_action_space.dtype, copy=False)
@@ -106,9 +107,7 @@ class GymnasiumEnv(ScoredEnv):
             self._end_episodes(info["final_info"])
         self._tasks.advance()
         # Scores keep the environment's precision; Methods get float32, as from a native one.
-        ends = tensor(terminated), tensor(truncated)
-        rewards = Rewards(tensor(paid), *ends, self._tensors(final_x))
-        return self.observe(), rewards, *ends, {}
+        return Rewards(tensor(paid), tensor(terminated), tensor(truncated), self._tensors(final_x))
 
     def assign_tasks(self, labels: Tensor) -> None:
         self._tasks.assign(labels.tolist())
@@ -137,10 +136,10 @@ class GymnasiumEnv(ScoredEnv):
         host.returns[host.done], host.lengths[host.done] = 0, 0
         self._tasks.begin_episodes(np.flatnonzero(host.done).tolist())
 
+    @np.errstate(over="raise", under="ignore")
     def _in_float32(self, rewards: np.ndarray) -> np.ndarray:
         try:
-            with np.errstate(over="raise", under="ignore"):
-                return rewards.astype(np.float32)
+            return rewards.astype(np.float32)
         except FloatingPointError:
             raise RunError(
                 f"The environment {self._name} paid a reward of {max(rewards, key=abs):g}, which "
@@ -154,9 +153,8 @@ class GymnasiumEnv(ScoredEnv):
             return self._tensor(x.copy())
         return map_leaves(self._tensors, x)
 
-    def _tensor(self, own_array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(own_array)
-        return tensor if self._stays_on_host else tensor.to(self.device)
+    def _on_device(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
 
     def _refuse_capture(self) -> None:
         if is_recording():
@@ -186,6 +184,9 @@ class _RowTasks:
         self._schedule, self._rows = request.schedule, request.num_envs
         self._follows_clock = request.task_change in ("smooth", "stepwise")
         self._is_drawn = request.task_change == "drawn"
+        self._drifts = request.task_change == "smooth"
+        #: The steps of the stage that the rows were last sent, and its labels.
+        self._stage, self._stage_labels = range(0), np.zeros(0, np.int64)
         self._stride = request.num_envs if request.advances_clock else 0
         # Views of the clock's buffers, which are only ever changed in place.
         self._steps, self._last_step = request.clock.steps.numpy(), request.clock.last_step.numpy()
@@ -198,7 +199,9 @@ class _RowTasks:
     def labels(self) -> np.ndarray:
         """Return the label of each row's task, in memory of its own."""
         if self._follows_clock:
-            return np.full(self._rows, self._schedule.task_at(self._steps.item()), np.int64)
+            if (steps := self._steps.item()) in self._stage:
+                return self._stage_labels.copy()
+            return np.full(self._rows, self._schedule.task_at(steps), np.int64)
         return np.array(self._labels, np.int64)
 
     def assign(self, labels: list[int]) -> None:
@@ -207,7 +210,7 @@ class _RowTasks:
     def for_reset(self, seeds: list[int | None]) -> list[ScheduledTask]:
         """Return the task that each row begins in, given the seeds of that reset."""
         if self._follows_clock:
-            return [self._schedule.at(self._steps.item())] * self._rows
+            return [self._sent(self._steps.item())] * self._rows
         for row, seed in enumerate(seeds):
             if self._is_drawn and seed is not None:
                 self._streams[row] = task_stream(seed)
@@ -217,10 +220,12 @@ class _RowTasks:
         return [self._by_label[label] for label in self._labels]
 
     def for_step(self) -> list[tuple[Any, ...]] | None:
-        """Return each row's task for this step and its task after it, or None if they are fixed."""
+        """Return each row's task for this step and its task after it, or None if they stay."""
         if self._follows_clock:
-            at = self._schedule.at
-            return [(at(self._steps.item()), at(self._after_step()))] * self._rows
+            now, then = self._steps.item(), self._after_step()
+            if not self._drifts and now in self._stage and then in self._stage:
+                return None
+            return [(self._schedule.at(now), self._sent(then))] * self._rows
         if self._is_drawn:
             return [(None, self._by_label[label]) for label in self._upcoming]
         return None
@@ -233,6 +238,15 @@ class _RowTasks:
 
     def advance(self) -> None:
         self._steps[0] = self._after_step()
+
+    def _sent(self, step: int) -> ScheduledTask:
+        schedule = self._schedule
+        task = schedule.at(step)
+        if step not in self._stage:
+            start = schedule.starts[task.stage]
+            self._stage = range(start, start + schedule.spans[task.stage])
+            self._stage_labels = np.full(self._rows, schedule.task_at(step), np.int64)
+        return task
 
     def _after_step(self) -> int:
         steps = self._steps.item()

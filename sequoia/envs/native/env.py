@@ -13,7 +13,7 @@ from sequoia.core.batches import Observations, Rewards
 from sequoia.core.devices import cpu_threads, full_precision
 from sequoia.core.errors import RunError
 from sequoia.core.seeding import RandomStream
-from sequoia.envs.base import ScoredEnv, Scores, Step, TaskClock
+from sequoia.envs.base import ScoredEnv, Scores, TaskClock, may_hold
 from sequoia.envs.native.dynamics import Dynamics, Task, advance, on_device
 from sequoia.envs.native.tasks import TaskSource
 from sequoia.envs.spaces import observation_space_of
@@ -73,10 +73,13 @@ class NativeEnv(ScoredEnv):
 
     def observe(self) -> Observations:
         labels = self.tasks.labels()
+        shown = labels.expand(self.num_envs).clone() if self.shows_labels else None
         with full_precision(self.device):
-            return self._observations(labels, self.tasks.task(labels))
+            task = self.tasks.task(labels)
+            x = self._x(self._present(), task)
+            return Observations(x, shown, self.done.clone(), self._mask(task))
 
-    def step(self, actions: Tensor) -> Step:
+    def send(self, actions: Tensor) -> Rewards:
         # MKL shares out even a hundred sines, and then waits milliseconds for a core that is busy.
         is_small = self.num_envs < _ROWS_FOR_THREADS
         with cpu_threads(1 if is_small else torch.get_num_threads()), full_precision(self.device):
@@ -91,12 +94,11 @@ class NativeEnv(ScoredEnv):
                 truncated = truncated | (
                     (self.clock.steps + self.num_envs) % self._reset_every == 0
                 )
-            self.done.copy_(terminated | truncated)
-            self._count_step(labels, reward, self.done)
+            done = self.done.copy_(terminated | truncated)
+            self._count_step(labels, reward, done)
             final_x, truncated = self._x(state, task), self._cut_short(truncated)
-            observations = self._observations(*self._start_episodes(self.done, state))
-            rewards = Rewards(reward, terminated, truncated, final_x)
-            return observations, rewards, terminated, truncated, {}
+            self._start_episodes(done, state)
+            return Rewards(reward, terminated, truncated, final_x)
 
     def assign_tasks(self, labels: Tensor) -> None:
         self.tasks.get_buffer("row_labels").copy_(labels)
@@ -122,8 +124,12 @@ class NativeEnv(ScoredEnv):
         """Return the next states, the rewards and the terminations, and keep none of them."""
 
     @abstractmethod
-    def _keep(self, states: Any, starting: Tensor, uniform: Tensor, task: Task) -> None:
-        """Make `states` the present ones, but for first states in the rows that are `starting`."""
+    def _keep(self, states: Any) -> None:
+        """Make `states` the present ones."""
+
+    @abstractmethod
+    def _restarted(self, states: Any, starting: Tensor, uniform: Tensor, task: Task) -> Any:
+        """Return `states` with first states in the rows that are `starting`."""
 
     @abstractmethod
     def _x(self, states: Any, task: Task) -> Tensor:
@@ -157,19 +163,13 @@ class NativeEnv(ScoredEnv):
             # Late in the phase, so that an episode this long is scored.
             self.clock.steps.copy_(self.clock.last_step)
 
-    def _observations(self, labels: Tensor, task: Task) -> Observations:
-        shown = labels.expand(self.num_envs).clone() if self.shows_labels else None
-        x = self._x(self._present(), task)
-        return Observations(x, shown, self.done.clone(), self._mask(task))
-
-    def _start_episodes(self, rows: Tensor, states: Any) -> tuple[Tensor, Task]:
-        """Return the labels and tasks that hold from now on."""
-        uniform = self.random.uniform(self.num_envs, self._nb_draws)
-        self.tasks.start_episodes(rows, self.random)
-        labels = self.tasks.labels()
-        task = self.tasks.task(labels)
-        self._keep(states, rows, uniform, task)
-        return labels, task
+    def _start_episodes(self, rows: Tensor, states: Any) -> None:
+        # Both draw at every step, so that the streams are the same on every backend.
+        uniform, tasks = self.random.uniform(self.num_envs, self._nb_draws), self.tasks
+        tasks.start_episodes(rows, self.random)
+        if may_hold(rows):
+            states = self._restarted(states, rows, uniform, tasks.task(tasks.labels()))
+        self._keep(states)
 
 
 class BatchedEnv(NativeEnv):
@@ -193,9 +193,11 @@ class BatchedEnv(NativeEnv):
         self.overflowed.logical_or_(faulty)
         return state, reward, terminated
 
-    def _keep(self, states: Tensor, starting: Tensor, uniform: Tensor, task: Task) -> None:
-        fresh = self.dynamics.initial_state(uniform, task)
-        self.state.copy_(torch.where(starting[:, None], fresh, states))
+    def _keep(self, states: Tensor) -> None:
+        self.state.copy_(apart_from(states, self.state))
+
+    def _restarted(self, states: Tensor, starting: Tensor, uniform: Tensor, task: Task) -> Tensor:
+        return torch.where(starting[:, None], self.dynamics.initial_state(uniform, task), states)
 
     def _x(self, states: Tensor, task: Task) -> Tensor:
         return apart_from(self.dynamics.observe(states, task), self.state)
@@ -217,4 +219,7 @@ def zero_states(dynamics: Dynamics, rows: int) -> Tensor:
 def apart_from(values: Tensor, *buffers: Tensor) -> Tensor:
     """Copy `values` if it is a view of one of `buffers`, which the next step overwrites."""
     memory = values.untyped_storage()
-    return values.clone() if any(memory is each.untyped_storage() for each in buffers) else values
+    for each in buffers:
+        if memory is each.untyped_storage():
+            return values.clone()
+    return values

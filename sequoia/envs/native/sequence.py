@@ -142,12 +142,20 @@ class SequenceEnv(NativeEnv):
         ]
         return states, reward, terminated
 
-    def _keep(self, states: list[Tensor], starting: Tensor, uniform: Tensor, task: Task) -> None:
+    def _keep(self, states: list[Tensor]) -> None:
+        for each, state in zip(self.members, states, strict=True):
+            each.state.copy_(state)
+
+    def _restarted(
+        self, states: list[Tensor], starting: Tensor, uniform: Tensor, task: Task
+    ) -> list[Tensor]:
         self.playing.copy_(torch.where(starting, task[_PLAYED].long(), self.playing))
+        restarted = []
         for each, state in zip(self.members, states, strict=True):
             draws = uniform[:, : each.dynamics.nb_draws]
             fresh = each.dynamics.initial_state(draws, each.task(task))
-            each.state.copy_(torch.where(starting[:, None], fresh, state))
+            restarted.append(torch.where(starting[:, None], fresh, state))
+        return restarted
 
     def _x(self, states: list[Tensor], task: Task) -> Tensor:
         pairs = zip(self.members, states, strict=True)

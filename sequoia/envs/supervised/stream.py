@@ -34,14 +34,13 @@ class ExampleStream(ScoredEnv):
     def observe(self, rows: int | None = None) -> Observations:
         return self.examples.observations(self._steps(rows or self.num_envs))
 
-    def step(self, actions: Tensor) -> Step:
+    def send(self, actions: Tensor) -> Rewards:
         steps = self._steps(len(actions))
         classes, tasks = self.examples.answers(steps)
         ended = torch.ones_like(steps, dtype=torch.bool)
         self.scores.record(tasks, (actions == classes).double(), ended.long(), ended)
         self.clock.advance(len(actions))
-        rewards = Rewards(classes, ended, ~ended, self.examples.observations(steps).x)
-        return self.observe(), rewards, ended, ~ended, {}
+        return Rewards(classes, ended, ~ended, self.examples.observations(steps).x)
 
     def assign_tasks(self, labels: Tensor) -> None:
         raise NotImplementedError("An example has its own task.")

@@ -34,7 +34,7 @@ class CChain(Strategy):
             "The penalty's size, as a multiple of the policy loss's. Unset: 10,000 for a "
             "cross-entropy, and 0.01 for the squared changes of action values or Gaussian means.",
             at_least=0,
-            search=Range(0.01, 1e6, log=True),
+            search=Range(0.01, 1e7, log=True),
         )
 
     def configure(self) -> None:

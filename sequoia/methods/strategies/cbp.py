@@ -44,7 +44,7 @@ class ContinualBackprop(Strategy):
             "The replacement rate: the share of the mature units replaced in a gradient step.",
             at_least=0,
             at_most=1,
-            search=Range(1e-5, 0.03, log=True),
+            search=Range(1e-5, 0.3, log=True),
         )
         maturity: int = option(
             10_000,

@@ -140,7 +140,7 @@ class ReDo(Consolidating):
             "A unit is dormant at or below this share of its layer's mean activity.",
             at_least=0,
             at_most=1,
-            search=Range(0.01, 0.5, log=True),
+            search=Range(0.01, 0.7, log=True),
         )
         interval: int | None = option(
             None,

@@ -76,7 +76,7 @@ class ProgressiveNetwork(Isolating):
             1.0,
             "The size of the first lateral weights, as a multiple of torch's usual one.",
             at_least=0,
-            search=Range(0.01, 3, log=True),
+            search=Range(0.01, 30, log=True),
         )
 
     def wrap_layers(self, layers: Layers, role: str, setting: SettingView) -> nn.Module:

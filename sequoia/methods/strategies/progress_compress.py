@@ -53,7 +53,7 @@ class ProgressCompress(Consolidating):
         """The options of ProgressCompress."""
 
         strength: float = option(
-            25.0, "The weight of online EWC.", at_least=0, search=Range(0.01, 1000, log=True)
+            25.0, "The weight of online EWC.", at_least=0, search=Range(0.01, 1e4, log=True)
         )
         decay: float = option(
             0.99, "The share of the earlier importance that is kept.", at_least=0, at_most=1

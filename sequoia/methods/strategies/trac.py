@@ -36,7 +36,7 @@ class TRAC(Strategy):
             1e-8,
             "The size that the scale grows from.",
             above=0,
-            search=Range(1e-10, 0.01, log=True),
+            search=Range(1e-10, 0.1, log=True),
         )
 
     def configure(self) -> None:

@@ -113,7 +113,7 @@ class CapturedTest:
         return _showing(self._shown, self._dataset.observe())
 
     def _step(self) -> None:
-        self._dataset.step(self._method.get_actions(self._observe(), self._env.action_space))
+        self._dataset.send(self._method.get_actions(self._observe(), self._env.action_space))
 
 
 def _showing(labels: Tensor | None, observations: Observations) -> Observations:

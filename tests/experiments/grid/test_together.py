@@ -21,6 +21,7 @@ from sequoia.experiments.grid import groups
 from sequoia.experiments.grid.planning import plan_grid
 from sequoia.experiments.grid.runs import RunExtras
 from sequoia.methods import Strategy
+from sequoia.results.statistics import mean_interval
 from tests.experiments.breaks import crash
 from tests.experiments.grid import toys
 from tests.experiments.grid.toys import finished_runs, wait_until
@@ -139,6 +140,23 @@ def test_four_seeds_together_give_the_logs_of_four_apart(method, trained, batche
     assert len(batches) == 4 + (method == "pqn")
     grid("apart", method, seeds=4)
     assert_alike("together", "apart")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["ppo+ewc", "ppo+clone", "pqn"])
+def test_whole_runs_together_end_within_the_interval_of_runs_apart(method):
+    def final_scores(together):
+        given = {"settings": "incremental_rl", "benchmarks": "cartpole-sensors-v1"}
+        options, output = {"backend": "compile"}, f"by_{together}"
+        bench(**given, methods=method, seeds=4, together=together, options=options, output=output)
+        runs = sorted(finished_runs(output).items())
+        return [results.metrics["final_performance"] for _, (results, _) in runs]
+
+    together, apart = final_scores(4), final_scores(1)
+    interval = mean_interval(apart)
+    print(f"Together {together}, apart {apart}: {interval}")
+    assert len(together) == 4
+    assert interval.low <= np.mean(together) <= interval.high
 
 
 STRATEGIES = (

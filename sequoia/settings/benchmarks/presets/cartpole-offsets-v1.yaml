@@ -7,5 +7,5 @@ cbp: {strength: 0.03, maturity: 1000}
 parseval: {strength: 0.0001}
 trac: {first_scale: 0.01}
 c_chain: {strength: 1000000}
-upgd: {weight_decay: 0.01, noise: 0.001}
+upgd: {weight_decay: 0.1, noise: 0.1}
 weight_clip: {kappa: 0.75}
