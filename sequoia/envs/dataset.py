@@ -125,7 +125,7 @@ class EnvDataset(IterableDataset[Observations]):
         if type(self).step is not EnvDataset.step:
             # A subclass's `step` sees every step.
             return self.step(actions)[1]
-        return self._send(self._before_step(actions))
+        return self._after_step(self._env.step(self._before_step(actions)))[1]
 
     def step(self, actions: Any) -> Step:
         """Take a step with `actions`, which are as for `send`.
@@ -184,9 +184,6 @@ class EnvDataset(IterableDataset[Observations]):
         self._begin()
         charge(self._budget.spend, self._next_rows)
         return checked
-
-    def _send(self, checked: Any) -> Any:
-        return self._after_step(self._env.step(checked))[1]
 
     def _after_step(self, step: Step) -> Step:
         self._latest = _own_copy(step[0])
@@ -301,6 +298,12 @@ class SettingDataset(EnvDataset):
         self._refuse_if_split()
         return self._env.observe()
 
+    def send(self, actions: Any) -> Rewards:
+        # Unlike `step`, it makes no observations.
+        rewards = self._env.send(self._before_step(actions))
+        self._count_episodes(rewards.terminated, rewards.truncated)
+        return rewards
+
     def raise_if_faulty(self) -> None:
         self._guard.raise_if_faulty()
         self._env.raise_if_faulty()
@@ -326,12 +329,6 @@ class SettingDataset(EnvDataset):
 
     def _checked(self, actions: Any) -> Any:
         return self._guard.admit(actions)
-
-    def _send(self, checked: Any) -> Rewards:
-        # It makes no observations, which the caller would drop.
-        rewards = self._env.send(checked)
-        self._count_episodes(rewards.terminated, rewards.truncated)
-        return rewards
 
     def _after_step(self, step: Step) -> Step:
         self._count_episodes(step[2], step[3])

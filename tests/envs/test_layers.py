@@ -120,7 +120,7 @@ def test_a_gymnasium_step_is_at_most_eleven_frames_deep(monkeypatch, setting, da
 def test_a_native_step_passes_these_layers_alone(monkeypatch):
     stacks = frames_of_steps(monkeypatch, CartPole, lambda: small(max_episode_steps=5))
     # The last three serve lists of environments, and draws inside a step.
-    layers = ["send", "step", "_advance", "_step_one", "advance"]
+    layers = ["send", "send", "_advance", "_step_one", "advance"]
     assert all([name.split(".")[-1] for name in stack[:-1]] == layers for stack in stacks), stacks[
         0
     ]

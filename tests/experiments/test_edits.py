@@ -227,6 +227,7 @@ assert not done.failed, done.failed
 """
 
 
+@pytest.mark.slow
 def test_a_scripts_code_is_the_same_in_a_worker_that_lacks_its_file(tmp_path):
     (tmp_path / "script.py").write_text(f"{SOURCE}\nOPTIONS = {OPTIONS}\n{SCRIPT}")
     env = os.environ | {"PYTHONPATH": str(ROOT)}

@@ -378,7 +378,8 @@ def test_a_sweep_trains_several_trials_in_one_group(trained):
     assert load_results("out/trial1/seed101").notes == [groups.NOTE.format(4)]
 
 
-@pytest.mark.parametrize("number", slow_except([signal.SIGTERM, signal.SIGKILL], signal.SIGTERM))
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_group_that_a_signal_stops_resumes_as_if_unbroken(number, monkeypatch, tmp_path):
     toys.write_held_method(tmp_path, hold := tmp_path / "hold")
     monkeypatch.syspath_prepend(tmp_path)

@@ -138,6 +138,7 @@ def acting_version(policy, versions, fragments):
     raise AssertionError("No version that was sent gives these outputs.")
 
 
+@pytest.mark.slow
 def test_training_outlives_its_server_and_its_runners(ray, tmp_path, monkeypatch):
     method = appo(witness := Witness(), num_runners=2, state_server=True, runner_timeout=5)
     _, versions = spy(monkeypatch)
