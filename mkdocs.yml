@@ -70,6 +70,7 @@ nav:
   - API:
       - reference/api/index.md
   - Results: results.md
+  - Speed: performance.md
 
 theme:
   name: material

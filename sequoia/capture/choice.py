@@ -15,7 +15,7 @@ from sequoia.config.names import resolve_name
 from sequoia.config.setting_options import Backend
 from sequoia.core.errors import UsageError
 
-# The batched steps from which compiling pays for itself; docs/results.md has the measurement.
+# The batched steps from which compiling pays for itself; docs/performance.md has the figures.
 BATCHES_THAT_REPAY_COMPILING = 8_000
 # A graph already does away with Python, so compiling gains less there. It is an estimate.
 BATCHES_THAT_REPAY_COMPILING_ON_A_GPU = 50_000

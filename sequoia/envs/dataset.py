@@ -59,6 +59,7 @@ class EnvDataset(IterableDataset[Observations]):
     action_space: Space
     #: The number of environments; None for a single one, whose data has no rows.
     batch_size: int | None
+    _latest: Any
 
     def __new__(cls, env: Any = None, *limits: Any, **named: Any) -> "EnvDataset":
         is_settings = cls is EnvDataset and isinstance(env, ScoredEnv)
@@ -207,7 +208,7 @@ class EnvDataset(IterableDataset[Observations]):
         is_guarded = isinstance(space, GUARDED_SPACES)
         self._guard: Any = ActionGuard(space, self.batch_size, _HOST) if is_guarded else None
         self._adds_done = any(isinstance(each, AddDoneToObservation) for each in layers_of(env))
-        self._latest: Any = None
+        self._latest = None
 
     def _attribute(self, name: str) -> Any:
         """Return an attribute of the outermost layer that has it."""
