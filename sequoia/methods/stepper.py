@@ -69,7 +69,8 @@ class Stepper:
         at = position.item() if is_free_to_read(position) else None
 
         def store(buffer: Any, values: Tensor) -> None:
-            if at is None:
+            # An assignment is the quicker, but would cast or broadcast what does not fit.
+            if at is None or values.dtype != buffer.dtype or values.shape != buffer.shape[1:]:
                 buffer.index_copy_(0, position, values[None])
             else:
                 buffer[at] = values

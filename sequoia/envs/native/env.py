@@ -1,6 +1,7 @@
 """Rows of a native environment, stepped together on one device."""
 
 from abc import abstractmethod
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class NativeEnv(ScoredEnv):
     name: str
     max_episode_steps: int
     _nb_draws: int
+    #: Whether leaving out `initial_state` is sure to shift no generator.
+    _starts_purely: bool
 
     def __init__(
         self,
@@ -74,15 +77,13 @@ class NativeEnv(ScoredEnv):
     def observe(self) -> Observations:
         labels = self.tasks.labels()
         shown = labels.expand(self.num_envs).clone() if self.shows_labels else None
-        with full_precision(self.device):
+        with self._useful_threads(), full_precision(self.device):
             task = self.tasks.task(labels)
             x = self._x(self._present(), task)
             return Observations(x, shown, self.done.clone(), self._mask(task))
 
     def send(self, actions: Tensor) -> Rewards:
-        # MKL shares out even a hundred sines, and then waits milliseconds for a core that is busy.
-        is_small = self.num_envs < _ROWS_FOR_THREADS
-        with cpu_threads(1 if is_small else torch.get_num_threads()), full_precision(self.device):
+        with self._useful_threads(), full_precision(self.device):
             check_also_after(self._approach_episode_limit)
             labels = self.tasks.labels()
             task = self.tasks.task(labels)
@@ -139,6 +140,10 @@ class NativeEnv(ScoredEnv):
     def _mask(self, task: Task) -> Tensor | None:
         """Return the actions that the present states allow."""
 
+    def _useful_threads(self) -> AbstractContextManager[None]:
+        # MKL shares out even a hundred sines, and then waits milliseconds for a core that is busy.
+        return cpu_threads(1 if self.num_envs < _ROWS_FOR_THREADS else torch.get_num_threads())
+
     def _limits(self) -> Tensor | int:
         return self.max_episode_steps
 
@@ -167,7 +172,7 @@ class NativeEnv(ScoredEnv):
         # Both draw at every step, so that the streams are the same on every backend.
         uniform, tasks = self.random.uniform(self.num_envs, self._nb_draws), self.tasks
         tasks.start_episodes(rows, self.random)
-        if may_hold(rows):
+        if not self._starts_purely or may_hold(rows):
             states = self._restarted(states, rows, uniform, tasks.task(tasks.labels()))
         self._keep(states)
 
@@ -179,6 +184,7 @@ class BatchedEnv(NativeEnv):
         super().__init__(dynamics.observation_space(), dynamics.action_space(), tasks, **options)
         self.dynamics, self.name = on_device(dynamics, self.device), type(dynamics).__name__
         self.max_episode_steps, self._nb_draws = dynamics.max_episode_steps, dynamics.nb_draws
+        self._starts_purely = is_built_in(dynamics)
         self.state = nn.Buffer(zero_states(dynamics, self.num_envs))
         self.to(self.device)
 
@@ -205,6 +211,11 @@ class BatchedEnv(NativeEnv):
     def _mask(self, task: Task) -> Tensor | None:
         mask = self.dynamics.action_mask(self.state, task)
         return None if mask is None else apart_from(mask, self.state)
+
+
+def is_built_in(dynamics: Dynamics) -> bool:
+    """A user's `initial_state` may draw from a global generator, as ours never do."""
+    return type(dynamics).__module__.startswith("sequoia.")
 
 
 def dtype_of(space: Any) -> torch.dtype:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from sequoia.envs.common_spaces import branches_of
 from sequoia.envs.native.dynamics import Dynamics, Task, TaskValues, on_device
-from sequoia.envs.native.env import NativeEnv, dtype_of, zero_states
+from sequoia.envs.native.env import NativeEnv, dtype_of, is_built_in, zero_states
 from sequoia.envs.native.tasks import TaskSource
 
 _PLAYED = "environment"
@@ -109,6 +109,7 @@ class SequenceEnv(NativeEnv):
         self.name = " or ".join(dict.fromkeys(type(each).__name__ for each in members))
         limits = [each.max_episode_steps for each in members]
         self.max_episode_steps, self._nb_draws = max(limits), max(m.nb_draws for m in members)
+        self._starts_purely = all(map(is_built_in, members))
         self.limits = nn.Buffer(torch.tensor(limits), persistent=False)
         #: The member in which each row's episode began.
         self.playing = nn.Buffer(torch.zeros(self.num_envs, dtype=torch.int64))

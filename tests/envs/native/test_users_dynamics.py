@@ -13,6 +13,7 @@ from PIL import Image
 
 from sequoia import UsageError
 from sequoia.envs import Attribute, check_dynamics
+from sequoia.envs.native.classic_control import CartPole
 from sequoia.experiments import evaluate_run, make_gifs, run_in_folder
 from sequoia.methods import APPO, DQN, PPO, SAC, BaseMethod, RandomMethod
 from sequoia.settings import (
@@ -284,3 +285,18 @@ def test_the_example_passes_the_checker_and_learns_under_capture(backend):
     # A random paddle catches a third of the balls.
     assert results.backend == backend
     assert results.objective > 0.9
+
+
+class Restless(CartPole):
+    def initial_state(self, uniform, task):
+        return 0.1 * torch.rand_like(uniform) - 0.05
+
+
+@pytest.mark.filterwarnings("ignore:.*global")
+def test_first_states_from_the_global_generator_are_the_same_eagerly_and_recorded():
+    def log(backend):
+        setting = small(dataset=Restless(50), batch_size=2, backend=backend)
+        lines = setting.apply(PPO(horizon=16, hidden=[8])).train_log
+        return [line["value_loss"] for line in lines]
+
+    assert log("eager") == log("recorded") != []

@@ -3,7 +3,7 @@ ppo: {lr: 0.01}
 l2_init: {strength: 0.0003}
 shrink_perturb: {strength: 0.7}
 redo: {threshold: 0.5}
-cbp: {strength: 0.03, maturity: 1000}
+cbp: {strength: 0.01, maturity: 1000}
 parseval: {strength: 0.0001}
 trac: {first_scale: 0.01}
 c_chain: {strength: 1000000}
