@@ -1,12 +1,12 @@
 inherits: cartpole-sensors-v1
 ppo: {lr: 0.002, ent_coef: 0.05}
-ewc: {strength: 1, online: true}
+ewc: {strength: 0.3, online: true}
 clone: {strength: 1}
 mas: {strength: 0.001}
 packnet: {retrain: 0.8}
 agem: {strength: 1.5}
 l2: {strength: 0.003}
-l2_init: {strength: 0.0001}
+l2_init: {strength: 0.00001}
 shrink_perturb: {strength: 0.25}
 redo: {threshold: 0.05}
 sac:
