@@ -43,4 +43,5 @@ differences:
   - The last layers start orthogonal, the policy's a hundred times smaller. The source has torch's default.
   - The source's code has no L2-init or weight clipping, so they run with our defaults.
   - C-CHAIN's second minibatch is drawn with replacement, and in the source without.
+  - The learning rate is 0.001, and the source's scripts default to 0.01.
   - Each seed draws its own offsets, as in the source, from another generator.
