@@ -89,7 +89,7 @@ def main() -> None:
                 ).apply(method)
             except Finished:
                 bare, own = total / method.seconds
-                shares[name, batch_size] = own / bare
+                shares[name, batch_size] = float(own / bare)
                 print(
                     f"{name:<24}{batch_size:>6}{bare:>11,.0f}{own:>9,.0f}{own / bare:>7.0%}",
                     flush=True,
