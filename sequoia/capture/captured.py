@@ -136,7 +136,6 @@ class Captured:
         self._function = function
         self._repeat = repeat
         self._capturer = capturer
-        self._uncaptured = backends.repeated(function, repeat)
         self._calls = self._mismatches = 0
         self._checked_in_phase = capturer.phase
         self._watch = Watch([])
@@ -146,9 +145,12 @@ class Captured:
         self._single_replay: backends.Replay
         self._replay: backends.Replay
 
-    def __call__(self) -> Any:
+    def __call__(self, repeat: int | None = None) -> Any:
+        """Run it. `repeat` is another count for this call alone, and gets no graph of its own."""
+        if (repeat := self._repeat if repeat is None else repeat) != self._repeat:
+            check_range("repeat", repeat, at_least=1)
         if is_recording():
-            return self._uncaptured()
+            return backends.repeated(self._function, repeat)()
         self._calls += 1
         if self._tape is not None and self._tape.addresses() != self._addresses:
             # Kernels and CUDA graphs hold bare addresses, and would write to freed memory.
@@ -160,12 +162,16 @@ class Captured:
         if self._tape is None:
             token = _runs_eagerly.set(True)
             try:
-                return self._uncaptured()
+                return backends.repeated(self._function, repeat)()
             finally:
                 _runs_eagerly.reset(token)
         for account, amount in self._tape.charges.items():
-            account(amount * self._repeat)
-        self._replay()
+            account(amount * repeat)
+        if repeat == self._repeat:
+            self._replay()
+        else:
+            with current_device(self._capturer.device):
+                backends.repeated(self._single_replay, repeat)()
         # So that autograd refuses a backward pass through values that have changed since.
         torch.autograd.graph.increment_version(self._tape.written)
         return self._tape.result

@@ -137,7 +137,7 @@ class Agent(nn.Module):
 
     def capture_update(
         self, function: Callable[[], None], repeat: int = 1, capturer: Capturer | None = None
-    ) -> Callable[[], None]:
+    ) -> Callable[..., None]:
         """Capture a function that takes a gradient step."""
         optimizers = [each for each in self.modules() if isinstance(each, Optimizer)]
         return capture_steps(capturer or self.capturer, function, repeat, optimizers)

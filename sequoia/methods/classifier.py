@@ -99,17 +99,18 @@ class Round(Stepper):
         capture = partial(agent.capture_update, capturer=capturer)
         # With less than a batch left, the one step is a short one.
         super().__init__(env, agent.model.action_head, max(horizon, 1), capture)
-        self.agent, self.steps = agent, self.horizon * self.seen.batch_size
+        self.agent = agent
         self._keeps_examples = len(agent.strategies) > 0
         if self._keeps_examples:
             self._examples = self.over_time(agent.predict(self._samples(self.seen)))
         names = ["accuracy", "loss", "grad_norm", *["penalty"] * self._keeps_examples]
         self._terms = Means(names).to(env.device)
 
-    def run(self) -> dict[str, float]:
-        self.collect()
+    def run(self, batches: int) -> dict[str, float]:
+        self.position.zero_()
+        self.collect(batches)
         if self._keeps_examples:
-            examples = self._examples.map(lambda each: each.flatten(0, 1))
+            examples = self._examples.map(lambda each: each[:batches].flatten(0, 1))
             self.agent.strategies.remember(examples)
             self.agent.strategies.after_update(examples)
         return self._terms.take()
@@ -167,7 +168,11 @@ class Classifier(LearnerMethod, target_setting=SLSetting):
     def _train(self, env: GymDataLoader) -> None:
         agent = self.agent
         while env.steps_left:
-            round_ = self._rounds.next(env)
-            agent.schedules.advance(round_.steps, ticks=round_.steps)
-            agent.log(**round_.run(), lr=agent.schedules["lr"])
+            # Each step is a whole update, so the captured one serves a shorter round too.
+            whole_batches = env.steps_left // env.num_envs
+            round_ = self._rounds.whole_on(env) if whole_batches else self._rounds.next(env)
+            batches = min(round_.horizon, whole_batches or 1)
+            steps = batches * round_.seen.batch_size
+            agent.schedules.advance(steps, ticks=steps)
+            agent.log(**round_.run(batches), lr=agent.schedules["lr"])
             agent.setting.checkpoint()

@@ -13,7 +13,7 @@ from sequoia.core.nested import map_leaves
 from sequoia.envs import GymDataLoader
 from sequoia.methods.networks.heads import ActionHead, DiscreteHead
 
-Capture = Callable[..., Callable[[], Any]]
+Capture = Callable[..., Callable[..., Any]]
 Round = TypeVar("Round")
 
 
@@ -29,13 +29,16 @@ class Rounds(Generic[Round]):
         if (left := env.steps_left // env.num_envs) < self._horizon:
             # A remainder runs once, which would not repay a capture.
             return self._make(env, left, Capturer("eager", env.device))
+        return self.whole_on(env)
+
+    def whole_on(self, env: GymDataLoader) -> Round:
         if env is not self._env:
             self.whole, self._env = self._make(env, self._horizon, self._capturer), env
         return self.whole
 
 
 class Stepper:
-    """`collect()` takes `horizon` steps. For each it calls `act`, then `record`."""
+    """`collect()` takes `horizon` steps, or as many as given. Each calls `act`, then `record`."""
 
     def __init__(
         self, env: GymDataLoader, head: ActionHead, horizon: int, capture: Capture
@@ -105,9 +108,9 @@ class Stepper:
     def _native_step(self) -> None:
         self._finish_step(self.env.send(self.act(self.env.observe())))
 
-    def _collect_on_host(self) -> None:
+    def _collect_on_host(self, steps: int | None = None) -> None:
         map_leaves(Tensor.copy_, vars(self.seen), vars(self._observe()))
-        for _ in range(self.horizon):
+        for _ in range(steps or self.horizon):
             map_leaves(Tensor.copy_, vars(self._rewards), vars(self.env.send(self._captured_act())))
             map_leaves(Tensor.copy_, vars(self.seen), vars(self._observe()))
             self._captured_record()

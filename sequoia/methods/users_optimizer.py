@@ -156,7 +156,7 @@ class _Instance:
 
 def capture_steps(
     capturer: Capturer, function: Callable[[], None], repeat: int, optimizers: list[Optimizer]
-) -> Callable[[], None]:
+) -> Callable[..., None]:
     """Capture a function that steps `optimizers`, as far as those of a user's allow."""
     users = [each for each in optimizers if isinstance(each, UsersOptimizer)]
     if not users or capturer.backend == "eager":
@@ -168,17 +168,17 @@ def capture_steps(
             stacklevel=2,
         )
         return capturer.eagerly()(function, repeat=repeat)
-    latest: dict[tuple[int, ...], Callable[[], None]] = {}
+    latest: dict[tuple[int, ...], Callable[..., None]] = {}
 
-    def steps() -> None:
+    def steps(count: int = repeat) -> None:
         if not all(each.has_stepped for each in users):
             # It makes its state in its first step, which a capture cannot hold.
-            for _ in range(repeat):
+            for _ in range(count):
                 function()
             return
         if (generations := tuple(each.generation for each in users)) not in latest:
             latest.clear()
             latest[generations] = capturer(function, repeat=repeat)
-        latest[generations]()
+        latest[generations](count)
 
     return steps

@@ -49,6 +49,22 @@ def test_replays_equal_plain_calls_with_no_free_learning(backend, device):
     torch.testing.assert_close(model.weight, plain_model.weight)
 
 
+@pytest.mark.parametrize(("backend", "device"), [("eager", "cpu"), *REPLAYING])
+def test_a_call_may_have_a_count_of_its_own(backend, device):
+    total, charged = torch.zeros(1, device=device), []
+
+    def step():
+        charge(charged.append, 5)
+        total.add_(1)
+
+    captured = capture(step, backend=backend, device=device, repeat=3)
+    for count, so_far in ((2, 2), (None, 5), (7, 12), (None, 15)):
+        captured(count)
+        assert (total.item(), sum(charged)) == (so_far, 5 * so_far)
+    with pytest.raises(UsageError, match="repeat"):
+        captured(0)
+
+
 @pytest.mark.parametrize(
     ("way", "device"), [("cpu", "cpu"), ("gpu", "cpu"), compiled_on_gpu("gpu", "cuda")]
 )

@@ -161,9 +161,11 @@ def test_what_cannot_work_is_refused_with_the_reason():
             setting.apply(method)
 
 
+# A task has seven whole batches and a short one.
+@pytest.mark.parametrize("horizon", [4, 32])
 @pytest.mark.parametrize(("backend", "device"), [("recorded", "cpu"), on_gpu("graph", "cuda")])
-def test_replays_give_the_eager_run(backend, device):
-    methods = [made(MEMORIES) for _ in range(2)]
+def test_replays_give_the_eager_run(backend, device, horizon):
+    methods = [made(MEMORIES, **{"classifier.horizon": horizon}) for _ in range(2)]
     eager, replayed = (
         toy(backend=each, device=device, task_kind="permuted", nb_tasks=2, batch_size=16).apply(
             method

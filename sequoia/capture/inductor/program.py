@@ -63,6 +63,8 @@ def _description(graph: fx.Graph, arguments: list[Tensor]) -> str:
 def _redraw(draw: partial[Tensor], into: Tensor) -> Step:
     if fill := _DRAWS_IN_PLACE.get(draw.func.overloadpacket):  # type: ignore[attr-defined]
         return partial(fill, into, generator=draw.keywords.get("generator"))
+    if draw.func is aten.randint.generator:
+        return partial(into.random_, 0, draw.args[0], generator=draw.keywords["generator"])
     return lambda: into.copy_(draw())
 
 

@@ -97,7 +97,7 @@ class Batch:
             raise CaptureError(str(error).strip().partition("\n")[0].rstrip(".")) from error
 
     def step_one(self, member: Member, part: Part, kernels: backends.Replay) -> None:
-        """Take one step of one run, for a check."""
+        """Take one step of one run, for a check or a count of its own."""
         self._step(self.founders | {member: part}, {member: part}, kernels, 1)
 
     def serve(self, present: Mapping[Member, Part]) -> list[None]:
