@@ -101,7 +101,9 @@ def test_the_checksums_are_the_packages(name):
 @pytest.mark.usefixtures("package")
 @pytest.mark.parametrize("name", GAMES)
 def test_long_episodes_agree_with_the_package_at_every_step(name):
-    assert not agreement.check_steps(GAMES[name], episodes=10)
+    # Few of the search's episodes get to Breakout's second refill.
+    episodes = agreement.EPISODES if name == BREAKOUT else 10
+    assert not agreement.check_steps(GAMES[name], episodes)
 
 
 @pytest.mark.slow
