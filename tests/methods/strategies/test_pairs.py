@@ -31,8 +31,8 @@ ZERO["redo"] = {"threshold": 0}
 
 
 @functools.cache
-def plain_weights(learner, setting):
-    return weights_of(train(learner, [], setting)[0])
+def plain_weights(learner, setting, **options):
+    return weights_of(train(learner, [], setting, options)[0])
 
 
 def test_these_are_all_the_strategies():
@@ -65,10 +65,13 @@ def test_a_pair_applies_or_is_refused_with_the_reason(learner, name, setting):
 )
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_a_pair_changes_the_training_the_right_way(learner, name, setting):
+    # A-GEM acts only on a conflict. So few steps may meet none with a new head, or while a
+    # normaliser moves the policy more than they do.
+    options = {"multihead": False, "normalize_observations": False} if name == "agem" else {}
     with acting_the_right_way(strategy(name)) as added:
-        method, results = train(learner, [added], setting)
+        method, results = train(learner, [added], setting, options)
     assert results.config["method"]["name"] == f"{learner}+{name}"
-    assert not torch.equal(weights_of(method), plain_weights(learner, setting))
+    assert not torch.equal(weights_of(method), plain_weights(learner, setting, **options))
 
 
 def test_options_decide_where_a_strategy_applies():
