@@ -57,8 +57,10 @@ def build_kernels(kernels: str, header: Future[str], library: Path) -> None:
 
 def build_runtime(source: Path, library: Path) -> None:
     """Build a file that has no need of torch, with products and sums fused."""
+    # For some AMD CPUs GCC would leave a lone sum unfused, and a row's bits depend on its tile.
+    flags = "-ffp-contract=fast", "--param=avoid-fma-max-bits=0"
     with known_vectors():
-        _build(source.read_text(), _options("-ffp-contract=fast"), library)
+        _build(source.read_text(), _options(*flags), library)
 
 
 def _options(*flags: str, **keywords: Any) -> Any:
