@@ -53,18 +53,19 @@ def _no_downloads(tmp_path_factory):
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    """Cut every Setting's budgets down, for a program that sets its own."""
+    """Cut every Setting's budgets down, for a program that sets its own. Return the cuts."""
     check = RLSetting.__post_init__
+    brief = {"max_episode_steps": 10, "test_episodes_per_task": 2, "device": "cpu"}
 
     def shorten(setting):
         # From a flag it is still text.
         steps = min(int(setting.train_steps_per_task or 2048), 2048)
-        brief = {"max_episode_steps": 10, "test_episodes_per_task": 2, "device": "cpu"}
         vars(setting).update(brief, train_steps_per_task=steps)
         check(setting)
 
     monkeypatch.setattr(RLSetting, "__post_init__", shorten)
     monkeypatch.setattr("sequoia.methods.checking.check._BATCHES", 3)
+    return brief
 
 
 @pytest.fixture

@@ -86,6 +86,9 @@ def follow_page(page, folder):
 @pytest.mark.filterwarnings("ignore:.*eagerly")
 @pytest.mark.parametrize("page", list(pages()))
 def test_a_page_can_be_followed_on_a_short_budget(page, folder, short_runs):
+    if page == "how-to/own-benchmark":
+        # Its certificate needs normalised scores, which another episode limit voids.
+        del short_runs["max_episode_steps"]
     follow_page(page, folder)
 
 

@@ -1,7 +1,10 @@
 """Certificates of Results that are worked by hand."""
 
+from dataclasses import replace
+
 import pytest
 
+from sequoia.core.errors import UsageError
 from sequoia.experiments import certificate_text
 from sequoia.experiments.certificates import make_certificate
 from sequoia.results.records import TrainingCurve
@@ -103,6 +106,15 @@ def test_one_unknown_area_leaves_no_reference():
     runs = [run(0, forgetful([1] * 4)), run(1, forgetful([1] * 4), curve=None)]
     made = make_certificate(benchmark("plasticity"), {"scratch": runs, "fine_tuning": runs})
     assert made["reference_auc"] is None
+
+
+@pytest.mark.parametrize("role", ["scratch", "fine_tuning", "joint"])
+def test_raw_scores_are_not_held_against_the_normalised_marks(role):
+    whole = run(0, forgetful([1] * TASKS))
+    raw = replace(whole, benchmark=by_hand.benchmark(random_scores=None, solved_scores=None))
+    runs = {name: [whole, whole] for name in ("scratch", "fine_tuning", "joint")}
+    with pytest.raises(UsageError, match=f"a {role} run has raw scores"):
+        make_certificate(benchmark("retention"), runs | {role: [whole, raw]})
 
 
 def test_a_damaged_certificate_says_so():

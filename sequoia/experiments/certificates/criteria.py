@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from sequoia.core.errors import UsageError
 from sequoia.results import Results
 from sequoia.results.results import FORMAT_VERSION
 from sequoia.results.statistics import mean_interval
@@ -20,6 +21,12 @@ Figure = dict[str, Any]
 
 def make_certificate(benchmark: Benchmark, runs: Mapping[str, Sequence[Results]]) -> dict[str, Any]:
     """Judge the runs of `fine_tuning`, `scratch` and, for retention, `joint`, seed by seed."""
+    for role, each in runs.items():
+        if not all(run.is_normalized for run in each):
+            raise UsageError(
+                f"A certificate is in normalised score, and a {role} run has raw scores: it did "
+                f"not keep the environments, tasks, episode limit and score of {benchmark.name}."
+            )
     tuned, scratch = runs["fine_tuning"], runs["scratch"]
     later = len(benchmark.tasks) // 2
     scores = {
