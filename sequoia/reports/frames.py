@@ -132,7 +132,11 @@ def _standings_of(folders: tuple[Any, ...], merge_edits: bool) -> Standings:
     lacking = list(standings.skipped_files)
     for board in standings.boards:
         for row in board.rows:
-            states = {"failed": row.failed_seeds, "is unfinished": row.unfinished_seeds}
+            states = {
+                "failed": row.failed_seeds,
+                "is unfinished": row.unfinished_seeds,
+                "is missing": row.missing_seeds,
+            }
             lacking += [
                 f"Seed {seed} of {row.label} in {board.title} {state}."
                 for state, seeds in states.items()

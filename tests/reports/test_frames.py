@@ -39,7 +39,8 @@ def folder(tmp_path_factory):
 
 
 def test_each_row_holds_what_its_results_json_does(folder):
-    runs = load_runs(folder)
+    with pytest.warns(UserWarning, match=r"Seed 2 of mine .* is missing"):
+        runs = load_runs(folder)
     assert (list(runs.columns[:5]), len(runs)) == (FIRST, 7)
     for run in runs.to_dict("records"):
         stored = json.loads(Path(run["folder"], "results.json").read_text())
@@ -51,6 +52,7 @@ def test_each_row_holds_what_its_results_json_does(folder):
     assert runs.forward_transfer.dtype == runs.state_bytes.dtype == float
 
 
+@pytest.mark.filterwarnings("ignore:.*is missing")
 def test_means_by_label_are_the_boards(folder):
     (board,) = build_leaderboard(folder).boards
     means = load_runs(folder).groupby("label").final_performance.mean().to_dict()
