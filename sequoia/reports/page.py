@@ -24,6 +24,7 @@ from sequoia.results.records import by_number
 from sequoia.results.summary import seeds_text
 
 _COLORS = _MOST_COMPARED_ROWS = 12
+_MOST_DOTS = 25
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 16, 8, 22
 _SHADES = colormaps["YlGnBu"]
 
@@ -60,6 +61,7 @@ def _template() -> jinja2.Template:
     environment.globals.update(
         colors=_COLORS,
         most_compared_rows=_MOST_COMPARED_ROWS,
+        most_dots=_MOST_DOTS,
         seeds_text=seeds_text,
         shade=_shade,
         shaded_png=_shaded_png,

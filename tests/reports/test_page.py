@@ -104,6 +104,8 @@ def test_a_curve_lies_where_its_axis_says(opened):
     zero, one = heights[labels.index("0")], heights[labels.index("1")]
     drawn = chart.locator("polyline").first.evaluate("line => [...line.points].map(p => p.y)")
     assert [(y - zero) / (one - zero) for y in drawn] == pytest.approx([0, 0.625, 0.75], abs=1e-3)
+    dots = chart.locator("circle.color0").evaluate_all("all => all.map(c => c.cy.baseVal.value)")
+    assert dots == drawn
 
 
 def test_it_fits_a_phone(opened):
