@@ -58,7 +58,6 @@ def steps_per_second(step: Callable[[], object]) -> float:
     return calls * ENVS / seconds
 
 
-@cpu_threads(1)
 def check_stepping() -> list[str]:
     """Print a table, and return the targets that were missed."""
     minatar.gym.register_envs()
@@ -66,9 +65,10 @@ def check_stepping() -> list[str]:
     misses = []
     for name, game in GAMES.items():
         steps = our_step(game), package_step(game)
-        for step in steps * 3:
-            step()
-        turns = [[steps_per_second(step) for step in steps] for _ in range(_TURNS)]
+        with cpu_threads(1):
+            for step in steps * 3:
+                step()
+            turns = [[steps_per_second(step) for step in steps] for _ in range(_TURNS)]
         ours, theirs = zip(*turns, strict=True)
         ratio = median(ours) / median(theirs)
         print(f"{name:<24} ours {spread(ours)}  package {spread(theirs)}  {ratio:.0f}x", flush=True)
