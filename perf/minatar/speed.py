@@ -64,8 +64,8 @@ def check_stepping() -> list[str]:
     print(f"\nSteps of {ENVS:,} environments in a CPU second, on one thread")
     misses = []
     for name, game in GAMES.items():
-        steps = our_step(game), package_step(game)
         with cpu_threads(1):
+            steps = our_step(game), package_step(game)
             for step in steps * 3:
                 step()
             turns = [[steps_per_second(step) for step in steps] for _ in range(_TURNS)]
